@@ -1,0 +1,129 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/agent-container/agent-container/internal/paths"
+)
+
+const recordFormat = 1
+
+// record is what is remembered about one project file.
+type record struct {
+	Format       int           `json:"format"`
+	Project      string        `json:"project"`
+	Grants       []string      `json:"grants"`
+	Restrictions []restriction `json:"restrictions"`
+}
+
+// Approvals is the user's record for the project file.
+type Approvals struct {
+	config *Config
+	record record
+}
+
+// Approvals reads the record. A missing or damaged one approves nothing.
+func (c *Config) Approvals() *Approvals {
+	stored := c.readRecord(c.Project.Path)
+	if stored.Format == 0 && c.shadowed != "" && c.Project.Exists {
+		// A file that appears in the workspace must not shed the restrictions of the one it replaces.
+		stored.Restrictions = c.readRecord(c.shadowed).Restrictions
+	}
+	return &Approvals{config: c, record: stored}
+}
+
+func (c *Config) recordPath(project string) string {
+	return filepath.Join(c.Dirs.Approvals, paths.Digest(paths.Real(filepath.Dir(project)), filepath.Base(project))+".json")
+}
+
+func (c *Config) readRecord(project string) (stored record) {
+	if content, err := os.ReadFile(c.recordPath(project)); err != nil || json.Unmarshal(content, &stored) != nil {
+		return record{}
+	}
+	return stored
+}
+
+// Pending lists what is not approved yet: from the project file, and among more.
+func (a *Approvals) Pending(more []Grant) (pending []Grant) {
+	seen := map[string]bool{}
+	for _, id := range a.record.Grants {
+		seen[id] = true
+	}
+	for _, grant := range append(a.config.grants(a.config.Project.Settings), more...) {
+		if !seen[grant.ID] {
+			pending, seen[grant.ID] = append(pending, grant), true
+		}
+	}
+	for _, r := range a.record.Restrictions {
+		if !a.config.holds(r) {
+			pending = append(pending, r.removal())
+		}
+	}
+	return pending
+}
+
+// Saved lists the grants that saving the given flags amounts to: the user typed them.
+func (a *Approvals) Saved(flags Settings) []Grant {
+	flags.EnvVars = slices.Clone(flags.EnvVars)
+	variables, _ := lookup("env_vars")
+	for i, value := range flags.EnvVars {
+		flags.EnvVars[i] = variables.withoutSecret(value)
+	}
+	grants := a.config.grants(flags)
+	for _, r := range a.record.Restrictions {
+		if d, _ := lookup(r.Key); d.key != "" && !d.isList() && len(d.get(&flags)) > 0 {
+			grants = append(grants, r.removal())
+		}
+	}
+	// Arguments typed onto an approved list leave it approved.
+	for _, d := range declared {
+		if d.trust != "sequence" || !d.addsUp() {
+			continue
+		}
+		var before, after Settings
+		d.set(&before, d.get(&a.config.Project.Settings))
+		d.set(&after, slices.Concat(d.get(&before), d.get(&flags)))
+		if old := a.config.grants(before); len(old) > 0 && slices.Contains(a.record.Grants, old[0].ID) {
+			grants = append(grants, a.config.grants(after)...)
+		}
+	}
+	return grants
+}
+
+// Approve records grants, along with the restrictions that the file has now.
+// It writes only if that changes the record.
+func (a *Approvals) Approve(grants []Grant) error {
+	next := record{Format: recordFormat, Project: a.config.Project.Path, Grants: slices.Clone(a.record.Grants)}
+	next.Restrictions = a.config.restrictions()
+	for _, r := range a.record.Restrictions {
+		if slices.Contains(grants, r.removal()) {
+			grants = slices.DeleteFunc(slices.Clone(grants), func(g Grant) bool { return g == r.removal() })
+		} else if !slices.Contains(next.Restrictions, r) && !a.config.holds(r) {
+			next.Restrictions = append(next.Restrictions, r)
+		}
+	}
+	for _, grant := range grants {
+		next.Grants = append(next.Grants, grant.ID)
+	}
+	slices.Sort(next.Grants)
+	next.Grants = slices.Compact(next.Grants)
+	if slices.Equal(next.Grants, a.record.Grants) && slices.Equal(next.Restrictions, a.record.Restrictions) {
+		return nil
+	}
+	content, err := json.MarshalIndent(next, "", "  ")
+	if err == nil {
+		err = os.MkdirAll(a.config.Dirs.Approvals, 0o700)
+	}
+	if err == nil {
+		err = writeAtomically(a.config.recordPath(next.Project), content, 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot record the approval: %w; free some space, or point XDG_STATE_HOME elsewhere", err)
+	}
+	a.record = next
+	return nil
+}

@@ -1,0 +1,246 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/agent-container/agent-container/internal/paths"
+)
+
+// origin is where a value was written, which decides what its paths mean.
+type origin struct {
+	dir, home string
+	inFile    bool // no shell has expanded $VAR
+}
+
+// normalize checks one value and returns it in the form that planning uses.
+func (d setting) normalize(value string, from origin) (string, error) {
+	if strings.ContainsRune(value, 0) {
+		return "", errors.New("holds a NUL character; remove it")
+	}
+	word := strings.ToLower(strings.TrimSpace(value))
+	switch {
+	case d.isSwitch():
+		on, err := strconv.ParseBool(word)
+		return strconv.FormatBool(on), expect(err == nil, value, "true or false")
+	case d.key == "engine" && word == "singularity":
+		return "apptainer", nil
+	case d.key == "engine" && !slices.Contains(d.modes, word):
+		return "", fmt.Errorf("%q is not auto, apptainer or docker; if it is an agent, use --agent %s", value, word)
+	case len(d.modes) > 0:
+		return word, expect(slices.Contains(d.modes, word), value, "one of "+strings.Join(d.modes, ", "))
+	}
+	switch d.form {
+	case "path":
+		return from.path(value)
+	case "pattern":
+		pattern, err := from.expand(value)
+		if err != nil {
+			return "", err
+		}
+		_, err = filepath.Match(pattern, "")
+		return filepath.Clean(pattern), expect(err == nil, value, `a path or glob; write a literal [ as \[`)
+	case "mount":
+		mount, err := ParseMount(value)
+		if err == nil {
+			mount.Source, err = from.path(mount.Source)
+		}
+		return mount.String(), err
+	case "image":
+		if IsImageFile(value) {
+			return from.path(value)
+		}
+		if word == "host" || word == "toolbox" {
+			return word, nil
+		}
+		return strings.TrimSpace(value), expect(isToken(strings.TrimSpace(value), "._-/:@[]"), value, "an image reference or a .sif file")
+	case "guidelines":
+		if word == "none" {
+			return word, nil
+		}
+		return from.path(value)
+	case "home":
+		if word == "same" {
+			return word, nil
+		}
+		return filepath.Clean(value), expect(filepath.IsAbs(value) && filepath.Clean(value) != "/" && !strings.ContainsAny(value, ":\n"),
+			value, "same, or an absolute path with no colon")
+	case "agent":
+		name, version, pinned := strings.Cut(word, "@")
+		return word, expect(isToken(name, "-_") && (!pinned || isToken(version, ".-+")), value, "NAME or NAME@VERSION")
+	case "name":
+		return value, expect(IsName(value), value, "a name made of letters, digits, dots, dashes and underscores")
+	case "package":
+		return strings.TrimSpace(value), expect(isToken(strings.TrimSpace(value), ".+-_=:~"), value, "one package name")
+	case "variable":
+		name, _, _ := strings.Cut(value, "=")
+		return value, expect(IsVariableName(name), name, "a variable name; write NAME or NAME=VALUE")
+	case "host":
+		_, _, err := ParseHost(word)
+		return word, err
+	case "ports":
+		_, _, err := ParsePorts(word)
+		return word, err
+	}
+	return value, nil
+}
+
+func expect(ok bool, value, wanted string) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf("%q is not %s", value, wanted)
+}
+
+// isToken reports whether s starts with a letter or digit and holds only those and extra.
+func isToken(s, extra string) bool {
+	for i, r := range s {
+		if !unicode.IsLetter(r) && !unicode.IsDigit(r) && (i == 0 || !strings.ContainsRune(extra, r)) {
+			return false
+		}
+	}
+	return s != ""
+}
+
+// IsName reports whether s is safe as one element of a path.
+func IsName(s string) bool { return len(s) <= 100 && isToken(s, "._-") }
+
+// IsVariableName reports whether a shell could set the variable.
+func IsVariableName(s string) bool {
+	return s != "" && !unicode.IsDigit(rune(s[0])) && isToken("x"+s, "_")
+}
+
+// IsImageFile tells an image on disk from a registry reference.
+func IsImageFile(image string) bool {
+	return strings.HasSuffix(strings.ToLower(image), ".sif") && !strings.Contains(image, "://") ||
+		strings.IndexAny(image, "/.~$") == 0
+}
+
+var variableInPath = regexp.MustCompile(`\$(\$|[A-Za-z_]\w*|\{\w+\})`)
+
+func (o origin) expand(value string) (expanded string, err error) {
+	prefix := ""
+	if value == "~" || strings.HasPrefix(value, "~/") {
+		prefix, value = o.home, value[1:]
+	}
+	if o.inFile {
+		value = variableInPath.ReplaceAllStringFunc(value, func(match string) string {
+			name := strings.Trim(match[1:], "{}")
+			if name == "$" {
+				return name
+			}
+			if os.Getenv(name) == "" {
+				err = fmt.Errorf("$%s is not set; set it, or write $$ for a dollar sign", name)
+			}
+			return os.Getenv(name)
+		})
+	}
+	return prefix + value, err
+}
+
+func (o origin) path(value string) (string, error) {
+	path, err := o.expand(value)
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(o.dir, path)
+	}
+	return filepath.Clean(path), err
+}
+
+// portable is the inverse of normalize for a file: it spells paths so that the file can travel.
+func (d setting) portable(value string, to origin) string {
+	switch d.form {
+	case "mount":
+		mount, _ := ParseMount(value)
+		mount.Source = to.portablePath(mount.Source)
+		return mount.String()
+	case "image", "guidelines":
+		if !filepath.IsAbs(value) {
+			return value
+		}
+		path := to.portablePath(value)
+		if strings.IndexAny(path, "/.~") != 0 {
+			path = "./" + path
+		}
+		return path
+	case "path", "pattern":
+		return to.portablePath(value)
+	}
+	return value
+}
+
+func (o origin) portablePath(path string) string {
+	switch {
+	case paths.Within(path, o.dir):
+		if path = paths.Rel(path, o.dir); strings.HasPrefix(path, "~") {
+			path = "./" + path
+		}
+	case paths.Within(path, o.home):
+		path = filepath.Join("~", paths.Rel(path, o.home))
+	}
+	return strings.ReplaceAll(path, "$", "$$")
+}
+
+// Mount is a value of the mounts setting.
+type Mount struct {
+	Source, Target string
+	ReadOnly       bool
+}
+
+// ParseMount reads SRC:DST[:ro]. Either path may hold colons, since DST starts at the first ":/".
+func ParseMount(value string) (Mount, error) {
+	rest, readOnly := strings.CutSuffix(value, ":ro")
+	if !readOnly {
+		rest = strings.TrimSuffix(rest, ":rw")
+	}
+	source, target, found := strings.Cut(rest, ":/")
+	return Mount{Source: source, Target: filepath.Clean("/" + target), ReadOnly: readOnly},
+		expect(found && source != "", value, "SRC:DST or SRC:DST:ro with an absolute DST")
+}
+
+func (m Mount) String() string {
+	switch {
+	case m.ReadOnly:
+		return m.Source + ":" + m.Target + ":ro"
+	case strings.HasSuffix(m.Target, ":ro") || strings.HasSuffix(m.Target, ":rw"):
+		return m.Source + ":" + m.Target + ":rw"
+	}
+	return m.Source + ":" + m.Target
+}
+
+// ParseHost reads a value of allow_hosts. Port 0 stands for every port.
+func ParseHost(value string) (host string, port uint16, err error) {
+	host = strings.Trim(value, "[]")
+	if name, digits, splitErr := net.SplitHostPort(value); splitErr == nil {
+		host = name
+		port, err = parsePort(digits)
+	}
+	host = strings.TrimSuffix(host, ".")
+	_, notAddress := netip.ParseAddr(host)
+	valid := err == nil && (notAddress == nil || isToken(strings.TrimPrefix(host, "*."), ".-_"))
+	return host, port, expect(valid, value, "a host name, *.suffix or address, with an optional :port")
+}
+
+// ParsePorts reads PORT or HOST_PORT:INSIDE_PORT.
+func ParsePorts(value string) (host, inside uint16, err error) {
+	first, second, found := strings.Cut(value, ":")
+	if !found {
+		second = first
+	}
+	host, hostErr := parsePort(first)
+	inside, insideErr := parsePort(second)
+	return host, inside, expect(hostErr == nil && insideErr == nil, value, "PORT or HOST_PORT:INSIDE_PORT, each from 1 to 65535")
+}
+
+func parsePort(digits string) (uint16, error) {
+	port, err := strconv.ParseUint(digits, 10, 16)
+	return uint16(port), expect(err == nil && port > 0, digits, "a port")
+}

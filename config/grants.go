@@ -1,0 +1,163 @@
+package config
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/textfile"
+)
+
+// Grant is one thing that needs the user's approval.
+type Grant struct {
+	// ID is a digest of the key and the resolved value, so a record holds no secret.
+	ID string
+	// Text completes "the project asks to".
+	Text string
+}
+
+// NewGrant identifies a grant by the given values.
+func NewGrant(text string, identity ...string) Grant {
+	return Grant{ID: paths.Digest(identity...), Text: console.Line(text)}
+}
+
+// grants lists what layer, as the project file, asks for beyond the project's own directory.
+//
+//	harmless, restriction  nothing
+//	approve                every value but the default
+//	outside                a path that resolves outside the project
+//	content                a file and what it holds
+//	sequence               the whole list, since order gives arguments their meaning
+//	mode                   a mode looser than the user's own
+//	pin                    an agent version
+func (c *Config) grants(layer Settings) (grants []Grant) {
+	for _, d := range declared {
+		values := d.get(&layer)
+		if d.trust == "sequence" && len(values) > 0 {
+			grants = append(grants, NewGrant(d.asks+" "+console.Quote(values...), slices.Concat([]string{d.key}, values)...))
+			continue
+		}
+		for _, value := range values {
+			if grant, needed := c.grant(d, value); needed {
+				grants = append(grants, grant)
+			}
+		}
+	}
+	return grants
+}
+
+func (c *Config) grant(d setting, value string) (grant Grant, needed bool) {
+	path, resolved := d.resolve(value)
+	grant = NewGrant(d.asks+" "+d.withoutSecret(resolved), d.key, resolved)
+	switch d.trust {
+	case "approve":
+		return grant, !slices.Contains(d.get(&c.base), value) && (!d.isSwitch() || value == "true")
+	case "outside":
+		return grant, path != "" && !paths.Within(path, c.ownDir())
+	case "content":
+		// The agent can edit a file in the project, and a bare NAME in it imports a host variable.
+		if paths.Within(path, c.ownDir()) {
+			imported := importedNames(path)
+			if grant.ID = paths.Digest(d.key, path, imported); imported != "" {
+				grant.Text += console.Line(", which takes from this host: " + imported)
+			}
+		}
+		return grant, true
+	case "mode":
+		return grant, d.strictness(value) > d.strictness(d.get(&c.base)[0])
+	case "pin":
+		return grant, strings.Contains(value, "@")
+	}
+	return grant, false
+}
+
+// resolve follows the links in a value that names a host path.
+func (d setting) resolve(value string) (path, resolved string) {
+	switch {
+	case d.form == "mount":
+		mount, _ := ParseMount(value)
+		mount.Source = paths.Real(mount.Source)
+		return mount.Source, mount.String()
+	case filepath.IsAbs(value) && d.form != "pattern":
+		return paths.Real(value), paths.Real(value)
+	}
+	return "", value
+}
+
+// ownDir is what the project file may use unasked. A file in the home directory owns nothing.
+func (c *Config) ownDir() string {
+	if dir := paths.Real(filepath.Dir(c.Project.Path)); !paths.Within(paths.Real(c.Dirs.Home), dir) {
+		return dir
+	}
+	return ""
+}
+
+func importedNames(envFile string) string {
+	var names []string
+	text, _ := textfile.Read(envFile, maxFileSize)
+	for line := range strings.Lines(text) {
+		if line = strings.TrimSpace(line); IsVariableName(line) {
+			names = append(names, line)
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+// restriction is a value that narrows the sandbox, so that dropping it widens the next run.
+type restriction struct {
+	Key   string `json:"key"`
+	Value string `json:"value"`
+}
+
+func (c *Config) restrictions() (found []restriction) {
+	for _, d := range declared {
+		for _, value := range d.get(&c.Project.Settings) {
+			switch {
+			case d.trust == "restriction",
+				d.trust == "mode" && d.strictness(value) < d.strictness(d.get(&c.base)[0]),
+				d.key == "gpu" && value == "false":
+				found = append(found, restriction{d.key, value})
+			case d.key == "ro_dirs":
+				found = append(found, restriction{d.key, paths.Real(value)})
+			}
+		}
+	}
+	return found
+}
+
+// holds reports whether the files are still at least as strict as r.
+func (c *Config) holds(r restriction) bool {
+	files := overlay(c.base, c.Project.Settings)
+	d, known := lookup(r.Key)
+	switch {
+	case !known:
+		return true
+	case d.trust == "mode":
+		return d.strictness(d.get(&files)[0]) <= d.strictness(r.Value)
+	case d.key != "ro_dirs":
+		return slices.Contains(d.get(&files), r.Value)
+	}
+	if slices.ContainsFunc(files.RODirs, func(dir string) bool { return paths.Real(dir) == r.Value }) {
+		return true
+	}
+	writable := append(slices.Clone(files.RWDirs), c.WorkspaceRoot)
+	if !c.ListsDirectories() {
+		writable = append(writable, c.Dirs.Cwd)
+	}
+	return !slices.ContainsFunc(writable, func(dir string) bool {
+		return dir != "" && (paths.Within(r.Value, paths.Real(dir)) || paths.Within(paths.Real(dir), r.Value))
+	})
+}
+
+// ListsDirectories reports whether flags or the project file name a directory.
+// If they do not, the current directory is mounted.
+func (c *Config) ListsDirectories() bool {
+	return c.WorkspaceRoot != "" ||
+		len(c.Flags.RWDirs)+len(c.Flags.RODirs)+len(c.Project.Settings.RWDirs)+len(c.Project.Settings.RODirs) > 0
+}
+
+func (r restriction) removal() Grant {
+	return NewGrant("drop the restriction "+r.Key+" = "+r.Value, "drop", r.Key, r.Value)
+}

@@ -1,0 +1,188 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/textfile"
+)
+
+// ProjectFileName is the config that travels with a project.
+const ProjectFileName = ".agent-container.toml"
+
+// DefaultAgent runs when no layer names one.
+const DefaultAgent = "codex"
+
+// Dirs are the places that no project file can move.
+type Dirs struct {
+	Cwd, Home   string
+	Config      string // the user's config, guidelines and vendors
+	Approvals   string
+	Data, Cache string // the defaults for data_dir and cache_dir
+}
+
+// FindDirs reads the XDG variables.
+func FindDirs() (Dirs, error) {
+	cwd, err := os.Getwd()
+	if err != nil {
+		return Dirs{}, fmt.Errorf("the current directory is gone (%w); change to one that exists", err)
+	}
+	home := filepath.Clean(os.Getenv("HOME"))
+	if !filepath.IsAbs(home) {
+		return Dirs{}, errors.New("HOME is not set to an absolute path; export it")
+	}
+	xdg := func(name, fallback string) string {
+		dir := os.Getenv(name)
+		if !filepath.IsAbs(dir) {
+			dir = filepath.Join(home, fallback)
+		}
+		return filepath.Join(dir, "agent-container")
+	}
+	return Dirs{
+		Cwd: cwd, Home: home,
+		Config:    xdg("XDG_CONFIG_HOME", ".config"),
+		Approvals: filepath.Join(xdg("XDG_STATE_HOME", ".local/state"), "approvals"),
+		Data:      xdg("XDG_DATA_HOME", ".local/share"),
+		Cache:     xdg("XDG_CACHE_HOME", ".cache"),
+	}, nil
+}
+
+// Config is the settings of one invocation, and the layers that they came from.
+type Config struct {
+	Settings
+	Dirs    Dirs
+	Project File
+	Flags   Settings
+	// Wrapped holds the mounts and variables that a wrapping tool added.
+	Wrapped Settings
+
+	base, env Settings // base is the defaults and the user's file
+	// shadowed is the current directory's project file, when the workspace's replaces it.
+	shadowed string
+}
+
+// Load layers flags over variables, the project file and the user's file.
+// projectPath is the value of --config, if any.
+func Load(dirs Dirs, flags Settings, projectPath string) (*Config, error) {
+	c := &Config{Dirs: dirs}
+	typed := origin{dir: dirs.Cwd, home: dirs.Home}
+	var problems []error
+	for _, d := range declared {
+		d.set(&c.base, strings.Fields(d.base))
+		if err := d.assign(&c.Flags, d.get(&flags), typed); err != nil {
+			problems = append(problems, fmt.Errorf("%s: %w", d.key, err))
+		}
+		if name := "AGENT_CONTAINER_" + strings.ToUpper(d.key); !d.isList() && os.Getenv(name) != "" {
+			if err := d.assign(&c.env, []string{os.Getenv(name)}, typed); err != nil {
+				problems = append(problems, fmt.Errorf("%s: %w", name, err))
+			}
+		}
+	}
+	userPath := filepath.Join(dirs.Config, "config.toml")
+	text, err := textfile.Read(userPath, maxFileSize)
+	user, userErr := parseIfFound(userPath, text, err, dirs.Home)
+	problems = append(problems, userErr, c.loadProject(projectPath, typed), c.loadWrapped(typed))
+	if err := errors.Join(problems...); err != nil {
+		return nil, err
+	}
+	c.base = overlay(c.base, user.Settings)
+	c.merge()
+	return c, nil
+}
+
+func (c *Config) merge() {
+	c.Settings = c.base
+	for _, layer := range []Settings{c.Project.Settings, c.Wrapped, c.env, c.Flags} {
+		c.Settings = overlay(c.Settings, layer)
+	}
+	if c.CacheDir == "" && c.DataDir != "" {
+		c.CacheDir = filepath.Join(c.DataDir, "cache")
+	}
+	c.DataDir, c.CacheDir = cmp.Or(c.DataDir, c.Dirs.Data), cmp.Or(c.CacheDir, c.Dirs.Cache)
+}
+
+func (c *Config) loadProject(named string, typed origin) error {
+	if named != "" {
+		path, _ := typed.path(named)
+		text, err := textfile.Read(path, maxFileSize)
+		c.Project, err = parseIfFound(path, text, err, c.Dirs.Home)
+		return err
+	}
+	path := filepath.Join(c.Dirs.Cwd, ProjectFileName)
+	if workspace := c.Flags.WorkspaceRoot; workspace != "" {
+		own := filepath.Join(workspace, ProjectFileName)
+		// A deleted file still counts while restrictions are on record for it.
+		if paths.Exists(own) || !paths.Exists(path) || len(c.readRecord(own).Restrictions) > 0 {
+			c.shadowed, path = path, own
+		}
+	}
+	text, err := textfile.ReadIn(filepath.Dir(path), ProjectFileName, maxFileSize)
+	if target, _ := os.Readlink(path); err != nil && target != "" {
+		return fmt.Errorf("%s is a link to %s, which is not a file in the project; remove it, or name that file with --config", path, target)
+	}
+	c.Project, err = parseIfFound(path, text, err, c.Dirs.Home)
+	return err
+}
+
+func parseIfFound(path, text string, readErr error, home string) (File, error) {
+	switch {
+	case errors.Is(readErr, fs.ErrNotExist):
+		return File{Path: path}, nil
+	case readErr != nil:
+		return File{Path: path}, readErr
+	}
+	return parseFile(path, text, home)
+}
+
+// overlay puts upper over lower.
+func overlay(lower, upper Settings) Settings {
+	switched := switchesAgent(lower, upper)
+	for _, d := range declared {
+		values := d.get(&upper)
+		switch {
+		case d.addsUp():
+			d.set(&lower, slices.Concat(d.get(&lower), values))
+		case len(values) > 0 || switched && d.has("per-agent"):
+			d.set(&lower, values)
+		}
+	}
+	return lower
+}
+
+func switchesAgent(lower, upper Settings) bool {
+	from, _, _ := strings.Cut(lower.Agent, "@")
+	to, _, _ := strings.Cut(upper.Agent, "@")
+	return from != "" && to != "" && from != to
+}
+
+// Print renders the settings as a config file, without the values of variables.
+func (s Settings) Print() string {
+	var out strings.Builder
+	s.Agent = cmp.Or(s.Agent, DefaultAgent)
+	for _, d := range declared {
+		var values []string
+		for _, value := range d.get(&s) {
+			values = append(values, d.portable(d.withoutSecret(value), origin{}))
+		}
+		if d.isSwitch() && values == nil {
+			fmt.Fprintf(&out, "# %s is not set\n", d.key)
+			continue
+		}
+		fmt.Fprintf(&out, "%s = %s\n", d.key, d.encode(values))
+	}
+	return out.String()
+}
+
+func (d setting) withoutSecret(value string) string {
+	if d.form == "variable" {
+		value, _, _ = strings.Cut(value, "=")
+	}
+	return value
+}

@@ -1,0 +1,170 @@
+// Package config loads, layers, saves and approves the settings of a run.
+package config
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/alecthomas/kong"
+)
+
+// Settings declares every setting once: flag, file key, and how it is treated.
+//
+//	key      its name in a file; upper-cased, the end of its AGENT_CONTAINER_ variable
+//	form     how a value is checked and expanded (forms.go)
+//	modes    the allowed values; with trust:"mode", strictest first
+//	base     the default
+//	trust    what it means in a project file (grants.go); every key must say
+//	asks     how an approval prompt words it
+//	options  first: a first run saves it; replace: layers do not add up;
+//	         per-agent: dropped when the agent is switched
+type Settings struct {
+	Agent  string `key:"agent" form:"agent" trust:"pin" asks:"run the agent version" options:"first" short:"c" aliases:"container" group:"run" placeholder:"NAME" help:"Agent to run (codex); NAME@VERSION pins it."`
+	Engine string `key:"engine" modes:"auto,apptainer,docker" base:"auto" trust:"harmless" options:"first" group:"run" placeholder:"NAME" help:"auto, apptainer or docker."`
+	Image  string `key:"image" form:"image" trust:"approve" asks:"use the image" options:"first" group:"run" placeholder:"REF" help:"A registry reference, a .sif file, toolbox or host."`
+
+	RWDirs        List   `key:"rw_dirs" form:"path" trust:"outside" asks:"read and write" options:"first" name:"rw-dir" group:"files" placeholder:"DIR" help:"Directory the agent may change."`
+	RODirs        List   `key:"ro_dirs" form:"path" trust:"outside" asks:"read" options:"first" name:"ro-dir" group:"files" placeholder:"DIR" help:"Directory the agent may read."`
+	Mounts        List   `key:"mounts" form:"mount" trust:"outside" asks:"mount" options:"first" name:"mount" group:"files" placeholder:"SRC:DST[:ro]" help:"Show a path under another name."`
+	SkillDirs     List   `key:"skill_dirs" form:"path" trust:"outside" asks:"read skills from" options:"first" name:"skill-dir" group:"files" placeholder:"DIR" help:"A skill, or a folder of skills."`
+	AuthPaths     List   `key:"auth_paths" form:"path" trust:"outside" asks:"read credentials from" options:"first" name:"auth-path" group:"files" placeholder:"PATH" help:"Credentials to show, read-only, in the agent's home."`
+	WorkspaceRoot string `key:"workspace_root" form:"path" trust:"outside" asks:"start in, and read and write" options:"first" kong:"-"`
+	Git           string `key:"git" modes:"hidden,read-only,write" base:"read-only" trust:"mode" asks:"set git access to" group:"files" placeholder:"MODE" help:"read-only, write or hidden."`
+	Hide          List   `key:"hide" form:"pattern" trust:"restriction" options:"first" group:"files" placeholder:"GLOB" help:"Cover matching paths, such as .env."`
+	Unprotect     List   `key:"unprotect" form:"pattern" trust:"approve" asks:"let the agent change the auto-run file" group:"files" placeholder:"GLOB" help:"Leave a protected file writable."`
+
+	Network    string `key:"network" modes:"none,allowlist,open,host" base:"open" trust:"mode" asks:"set the network to" group:"network" placeholder:"MODE" help:"open, allowlist, none or host."`
+	AllowHosts List   `key:"allow_hosts" form:"host" trust:"approve" asks:"connect to" name:"allow-host" group:"network" placeholder:"HOST[:PORT]" help:"Allow a name, *.suffix or address."`
+	Publish    List   `key:"publish" form:"ports" trust:"approve" asks:"listen on this host's port" group:"network" placeholder:"[HOST:]PORT" help:"Reach a port inside from the host's loopback."`
+	HostPorts  List   `key:"host_ports" form:"ports" trust:"approve" asks:"connect to this host's port" name:"host-port" group:"network" placeholder:"PORT[:INSIDE]" help:"Reach a host loopback port from inside."`
+	Keys       string `key:"keys" modes:"none,broker,inside" base:"broker" trust:"mode" asks:"set API keys to" group:"network" placeholder:"MODE" help:"broker (keys stay on the host), inside or none."`
+	EnvVars    List   `key:"env_vars" form:"variable" trust:"approve" asks:"pass in the variable" options:"first" name:"env-var" group:"network" placeholder:"NAME[=VALUE]" help:"Pass a variable in."`
+	EnvFiles   List   `key:"env_files" form:"path" trust:"content" asks:"pass in the variables of" name:"env-file" group:"network" placeholder:"FILE" help:"Pass in the variables of a Docker env file."`
+
+	CLIOptions List   `key:"cli_options" trust:"sequence" asks:"give the agent the options" options:"replace,per-agent" name:"cli-option" group:"agent" placeholder:"ARG" help:"Agent flag, placed before its subcommand."`
+	AgentArgs  List   `key:"agent_args" trust:"sequence" asks:"give the agent the arguments" options:"replace,per-agent" name:"agent-arg" group:"agent" placeholder:"ARG" help:"Trailing agent argument."`
+	Role       string `key:"role" modes:"design,spec,coder" base:"coder" trust:"mode" asks:"set the role to" short:"r" aliases:"mode" group:"agent" placeholder:"ROLE" help:"coder; design and spec plan, and change nothing."`
+	Guidelines string `key:"guidelines" form:"guidelines" trust:"outside" asks:"add to each prompt the text of" group:"agent" placeholder:"FILE" help:"Text appended to every prompt, or none."`
+	Yolo       *bool  `key:"yolo" trust:"approve" asks:"let the agent act without asking: yolo =" negatable:"" group:"agent" help:"The agent's TUI asks no permissions."`
+
+	Packages     List   `key:"packages" form:"package" trust:"approve" asks:"install the package" options:"first" name:"package" group:"tools" placeholder:"NAME" help:"Distribution package to add to the image, once."`
+	ToolboxBase  string `key:"toolbox_base" form:"image" trust:"approve" asks:"build the toolbox on the image" options:"first" group:"tools" placeholder:"REF" help:"Debian or Ubuntu image that toolbox is built on."`
+	RTK          *bool  `key:"rtk" trust:"harmless" name:"rtk" negatable:"" group:"tools" help:"Set up RTK for the agent (on in toolbox)."`
+	InheritTools *bool  `key:"inherit_tools" trust:"approve" asks:"read your loaded modules and environments: inherit_tools =" negatable:"" group:"tools" help:"Show loaded modules and the active conda or virtual env."`
+	GPU          *bool  `key:"gpu" trust:"approve" asks:"use this host's GPUs: gpu =" name:"gpu" negatable:"" group:"tools" help:"Pass GPUs in (on in a Slurm job that has some)."`
+
+	DockerArgs    List `key:"docker_args" trust:"sequence" asks:"give Docker the raw options" kong:"-"`
+	ApptainerArgs List `key:"apptainer_args" trust:"sequence" asks:"give Apptainer the raw options" kong:"-"`
+	SlurmArgs     List `key:"slurm_args" trust:"sequence" asks:"give Slurm the options" name:"slurm-arg" group:"tools" placeholder:"ARG" help:"Option for srun or sbatch, with --slurm."`
+
+	WorkspaceName string `key:"workspace_name" form:"name" base:"default" trust:"approve" asks:"use the homes and logins of the workspace" options:"first" group:"state" placeholder:"NAME" help:"Each name has its own homes and logins."`
+	ToolStateDir  string `key:"tool_state_dir" form:"path" trust:"approve" asks:"keep the agent's home in" options:"first,per-agent" group:"state" placeholder:"DIR" help:"The agent's persistent home."`
+	AgentStateDir string `key:"agent_state_dir" form:"path" trust:"approve" asks:"read and write the agent's settings and login in" options:"first,per-agent" group:"state" placeholder:"DIR" help:"The agent's own folder; ~/.claude shares the host's."`
+	DataDir       string `key:"data_dir" form:"path" trust:"approve" asks:"keep homes and results in" options:"first" group:"state" placeholder:"DIR" help:"Homes, logs and batch results; moves the cache too."`
+	CacheDir      string `key:"cache_dir" form:"path" trust:"approve" asks:"keep images and agents in" options:"first" group:"state" placeholder:"DIR" help:"Images and agents; safe to purge."`
+	ContainerHome string `key:"container_home" form:"home" base:"/home/agent" trust:"harmless" group:"state" placeholder:"PATH" help:"The home's path inside, or same."`
+}
+
+// List is a repeatable flag whose value may start with a dash and hold commas.
+type List []string
+
+// Decode implements kong.MapperValue.
+func (l *List) Decode(ctx *kong.DecodeContext) error {
+	token := ctx.Scan.Pop()
+	if token.IsEOL() {
+		return fmt.Errorf("needs a value, as in --%s %s", ctx.Value.Name, ctx.Value.Flag.PlaceHolder)
+	}
+	*l = append(*l, fmt.Sprint(token.Value))
+	return nil
+}
+
+// On reports whether a switch is set and true.
+func On(value *bool) bool { return value != nil && *value }
+
+// setting is one field of Settings. Whatever its type, its value is handled as a
+// list of strings, which is empty when the setting is not given.
+type setting struct {
+	index                        int
+	kind                         reflect.Kind
+	key, form, base, trust, asks string
+	modes, options               []string
+}
+
+var declared = declare()
+
+func declare() []setting {
+	var all []setting
+	for field := range reflect.TypeFor[Settings]().Fields() {
+		tag := field.Tag.Get
+		all = append(all, setting{
+			index: field.Index[0], kind: field.Type.Kind(),
+			key: tag("key"), form: tag("form"), base: tag("base"), trust: tag("trust"), asks: tag("asks"),
+			modes: words(tag("modes")), options: words(tag("options")),
+		})
+	}
+	return all
+}
+
+func words(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' })
+}
+
+// Keys lists the name of every setting.
+func Keys() []string {
+	keys := make([]string, len(declared))
+	for i, d := range declared {
+		keys[i] = d.key
+	}
+	return keys
+}
+
+func lookup(key string) (setting, bool) {
+	if i := slices.IndexFunc(declared, func(d setting) bool { return d.key == key }); i >= 0 {
+		return declared[i], true
+	}
+	return setting{}, false
+}
+
+func (d setting) has(option string) bool { return slices.Contains(d.options, option) }
+func (d setting) isList() bool           { return d.kind == reflect.Slice }
+func (d setting) isSwitch() bool         { return d.kind == reflect.Pointer }
+func (d setting) addsUp() bool           { return d.isList() && !d.has("replace") }
+
+func (d setting) get(s *Settings) []string {
+	switch field := reflect.ValueOf(s).Elem().Field(d.index).Addr().Interface().(type) {
+	case *List:
+		return *field
+	case **bool:
+		if *field != nil {
+			return []string{fmt.Sprint(**field)}
+		}
+	case *string:
+		if *field != "" {
+			return []string{*field}
+		}
+	}
+	return nil
+}
+
+func (d setting) set(s *Settings, values []string) {
+	switch field := reflect.ValueOf(s).Elem().Field(d.index).Addr().Interface().(type) {
+	case *List:
+		*field = values
+	case **bool:
+		if *field = nil; len(values) > 0 {
+			*field = new(values[0] == "true")
+		}
+	case *string:
+		*field = strings.Join(values, "")
+	}
+}
+
+// strictness ranks a mode; lower is stricter.
+func (d setting) strictness(mode string) int {
+	if mode == "spec" { // as strict as design
+		return 0
+	}
+	return slices.Index(d.modes, mode)
+}
