@@ -1,0 +1,151 @@
+// Package vendors loads the folders that say how to install and run each agent.
+// docs/agents.md documents the format.
+package vendors
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/agent-container/agent-container/config"
+)
+
+// Vendor is one agent.toml. Paths are relative to the agent's home unless said otherwise.
+type Vendor struct {
+	Name    string   `toml:"-"`
+	Title   string   `toml:"title"`
+	Aliases []string `toml:"aliases"`
+
+	State        string   `toml:"state"`
+	Skills       string   `toml:"skills"`
+	Instructions string   `toml:"instructions"`
+	Hosts        []string `toml:"hosts"`
+	// Protect lists files in a project that the agent runs on its own.
+	Protect []string `toml:"protect"`
+	// StateProtect lists such files inside State.
+	StateProtect []string `toml:"state_protect"`
+	RTK          []string `toml:"rtk"`
+
+	EnvFile  string            `toml:"env_file"`
+	Env      map[string]string `toml:"env"`
+	LocalEnv map[string]string `toml:"local_env"`
+	Seeds    map[string]string `toml:"seeds"`
+	Files    map[string]string `toml:"files"`
+
+	Install Install `toml:"install"`
+	Args    Args    `toml:"args"`
+	Modes   Modes   `toml:"modes"`
+	Login   Login   `toml:"login"`
+	Keys    []Key   `toml:"keys"`
+	Events  []Event `toml:"events"`
+}
+
+// Install says how the agent gets into the cache.
+type Install struct {
+	NPM    string   `toml:"npm"`
+	Script string   `toml:"script"`
+	Needs  []string `toml:"needs"` // programs that Script calls
+	Env    []string `toml:"env"`   // host variables that the installer may see
+	Binary string   `toml:"binary"`
+	Prune  []string `toml:"prune"` // what is installed but never used
+}
+
+// Args are added in every mode.
+type Args struct {
+	Common  []string `toml:"common"`
+	Yolo    []string `toml:"yolo"`
+	Verbose string   `toml:"verbose"`
+}
+
+// Modes are the ways to start the agent.
+type Modes struct {
+	Interactive Mode `toml:"interactive"`
+	TUI         Mode `toml:"tui"`
+	Headless    Mode `toml:"headless"`
+	Stream      Mode `toml:"stream"`
+}
+
+// Mode is the arguments before and after the user's own, and how the prompt travels.
+type Mode struct {
+	Command  []string `toml:"command"` // a subcommand that must precede every flag
+	Args     []string `toml:"args"`
+	Last     []string `toml:"last"`
+	Stdin    string   `toml:"stdin"`
+	Terminal bool     `toml:"terminal"`
+}
+
+// TakesPrompt reports whether the mode is declared with a place for the prompt.
+func (m Mode) TakesPrompt() bool {
+	return strings.Contains(strings.Join(slices.Concat(m.Args, m.Last), " ")+m.Stdin, "{{PROMPT")
+}
+
+// Login says how to sign in, and how to tell that someone has.
+type Login struct {
+	Args    []string `toml:"args"`
+	Browser []string `toml:"browser"`
+	File    string   `toml:"file"` // inside State
+	Holds   string   `toml:"holds"`
+}
+
+// Key is an API key that the broker can hold for the agent.
+type Key struct {
+	Name   string `toml:"name"`
+	URL    string `toml:"url"`
+	URLVar string `toml:"url_var"`
+	Path   string `toml:"path"` // what the agent expects its base URL to end in
+	// Header carries the key; Authorization gets the Bearer scheme. Empty means it cannot be brokered.
+	Header string            `toml:"header"`
+	Env    map[string]string `toml:"env"`
+	Args   []string          `toml:"args"`
+	Seeds  map[string]string `toml:"seeds"`
+}
+
+// Event maps a line of the agent's JSON stream to an event of ours. Strings are gjson paths.
+type Event struct {
+	When         map[string]string `toml:"when"`
+	Each         string            `toml:"each"`
+	Where        map[string]string `toml:"where"`
+	Type         string            `toml:"type"`
+	Text         []string          `toml:"text"`
+	Tool         string            `toml:"tool"`
+	Partial      bool              `toml:"partial"`
+	InputTokens  []string          `toml:"input_tokens"`
+	OutputTokens []string          `toml:"output_tokens"`
+	Cost         []string          `toml:"cost"`
+}
+
+var eventTypes = []string{"text", "tool_call", "tool_result", "usage", "warning", "error"}
+
+func (v *Vendor) validate() error {
+	var problems []error
+	check := func(ok bool, format string, args ...any) {
+		if !ok {
+			problems = append(problems, fmt.Errorf(format, args...))
+		}
+	}
+	check((v.Install.NPM == "") != (v.Install.Script == ""), "install: set either npm or script")
+	check(v.Install.Binary != "", "install.binary: name the program, relative to $PREFIX")
+	check(v.State != "", "state: name the agent's folder in its home, such as .%s", v.Name)
+	for _, path := range slices.Concat([]string{v.State, v.Skills, v.Instructions, v.Login.File, v.EnvFile, v.Install.Binary},
+		v.Protect, v.StateProtect, slices.Collect(maps.Keys(v.Seeds)), slices.Collect(maps.Keys(v.Files))) {
+		check(path == "" || filepath.IsLocal(path), "%q: write a relative path with no ..", path)
+	}
+	for _, host := range v.Hosts {
+		_, _, err := config.ParseHost(host)
+		check(err == nil, "hosts: %v", err)
+	}
+	for _, key := range v.Keys {
+		_, err := url.ParseRequestURI(key.URL)
+		check(config.IsVariableName(key.Name), "keys: name %q is not a variable name", key.Name)
+		check(!strings.Contains(strings.Join(key.Args, " "), "{{KEY}}"), "keys: other users can read arguments; pass {{KEY}} in env")
+		check(key.Header == "" || err == nil || key.URL == "" && key.URLVar != "", "keys: %s needs the url of its API", key.Name)
+	}
+	for _, event := range v.Events {
+		check(slices.Contains(eventTypes, event.Type), "events: type %q is not one of %s", event.Type, strings.Join(eventTypes, ", "))
+	}
+	return errors.Join(problems...)
+}
