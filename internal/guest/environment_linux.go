@@ -1,0 +1,48 @@
+package guest
+
+import (
+	"os"
+	"strings"
+
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/wire"
+)
+
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// adoptEnvironment lays the command's variables over the image's, in the guest's own environment.
+func adoptEnvironment(command wire.Command) {
+	for _, variable := range os.Environ() {
+		name, _, _ := strings.Cut(variable, "=")
+		if strings.HasPrefix(name, "APPTAINER") || strings.HasPrefix(name, "SINGULARITY") || name == "PS1" || name == "PROMPT_COMMAND" {
+			_ = os.Unsetenv(name) // the engine's own, so that both engines look alike
+		}
+	}
+	if os.Getenv("PATH") == "" {
+		_ = os.Setenv("PATH", defaultPath)
+	}
+	for _, variable := range command.Locale {
+		name, locale, _ := strings.Cut(variable, "=")
+		if !hasLocale(locale) {
+			locale = "C.UTF-8" // a missing one would fall back to ASCII
+		}
+		_ = os.Setenv(name, locale)
+	}
+	for _, variable := range command.Env {
+		name, value, _ := strings.Cut(variable, "=")
+		_ = os.Setenv(name, value)
+	}
+	for name, first := range command.Prepend {
+		_ = os.Setenv(name, strings.Trim(first+":"+os.Getenv(name), ":"))
+	}
+	for name, last := range command.Append {
+		_ = os.Setenv(name, strings.Trim(os.Getenv(name)+":"+last, ":"))
+	}
+	_ = os.Setenv("PWD", command.Dir)
+}
+
+func hasLocale(locale string) bool {
+	language, _, _ := strings.Cut(locale, ".")
+	return language == "C" || language == "POSIX" ||
+		paths.Exists("/usr/lib/locale/locale-archive") || paths.Exists("/usr/lib/locale/"+language+".utf8")
+}

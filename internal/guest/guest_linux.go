@@ -1,0 +1,140 @@
+package guest
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"strconv"
+	"sync"
+	"syscall"
+
+	"github.com/hashicorp/yamux"
+	"golang.org/x/sys/unix"
+
+	"github.com/agent-container/agent-container/internal/wire"
+)
+
+type guest struct {
+	session               *yamux.Session
+	stdin, stdout, stderr net.Conn
+	orders                *gob.Decoder
+
+	sending sync.Mutex
+	events  *gob.Encoder
+}
+
+// Main runs the guest and returns its exit code. As process 1 its exit ends every
+// other process, and nothing inside can stop or kill it.
+func Main(transport string) int {
+	if err := serve(transport); err != nil {
+		fmt.Fprintln(os.Stderr, "guest:", err)
+		return 1
+	}
+	return 0
+}
+
+func serve(transport string) error {
+	// The command runs as the same user, and must not take the stream through /proc or ptrace.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return err
+	}
+	withholdDescriptors()
+	// Caught rather than ignored, since the command would inherit an ignored signal.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGPIPE)
+
+	session, err := yamux.Server(openStream(transport), wire.Config())
+	if err != nil {
+		return err
+	}
+	g := &guest{session: session}
+	var control net.Conn
+	for _, stream := range []*net.Conn{&control, &g.stdin, &g.stdout, &g.stderr} {
+		if *stream, err = session.Accept(); err != nil {
+			return err
+		}
+	}
+	g.orders, g.events = gob.NewDecoder(control), gob.NewEncoder(control)
+	go func() {
+		if err := g.run(); err != nil {
+			failure, ok := errors.AsType[failure](err)
+			if !ok {
+				failure.Kind, failure.Text = wire.Failed, err.Error()
+			}
+			g.send(wire.Event(failure))
+		}
+	}()
+	<-session.CloseChan()
+	return nil
+}
+
+// failure is an error that the launcher tells from others.
+type failure wire.Event
+
+func (f failure) Error() string { return f.Text }
+
+func (g *guest) run() error {
+	var setup wire.Setup
+	if err := g.orders.Decode(&setup); err != nil {
+		return err
+	}
+	if err := verify(setup); err != nil {
+		return err
+	}
+	ports, err := g.listen(setup.Listen)
+	if err != nil {
+		return err
+	}
+	go wire.Serve(g.session, connectInside)
+	g.send(wire.Event{Kind: wire.Ready, Ports: ports})
+
+	var command wire.Command
+	if err := g.orders.Decode(&command); err != nil {
+		return err
+	}
+	code := 0
+	if len(command.Argv) > 0 {
+		if code, err = g.execute(command, ports); err != nil {
+			return err
+		}
+	}
+	_, _ = g.stdout.Close(), g.stderr.Close()
+	g.send(wire.Event{Kind: wire.Exited, Code: code})
+	return nil
+}
+
+func (g *guest) send(event wire.Event) {
+	g.sending.Lock()
+	defer g.sending.Unlock()
+	_ = g.events.Encode(event) // if the stream has ended, so does the guest
+}
+
+func openStream(transport string) io.ReadWriteCloser {
+	pollable := func(fd int) *os.File {
+		_ = unix.SetNonblock(fd, true)
+		return os.NewFile(uintptr(fd), transport)
+	}
+	if transport == wire.OverDescriptor {
+		return pollable(3)
+	}
+	const pipeSize = 1 << 20 // fewer wake-ups of the engine's copier
+	_, _ = unix.FcntlInt(0, unix.F_SETPIPE_SZ, pipeSize)
+	_, _ = unix.FcntlInt(1, unix.F_SETPIPE_SZ, pipeSize)
+	return struct {
+		io.ReadCloser
+		io.Writer
+	}{pollable(0), pollable(1)}
+}
+
+// withholdDescriptors keeps the stream, and whatever the user's shell left open, from the command.
+func withholdDescriptors() {
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > 2 {
+			syscall.CloseOnExec(fd)
+		}
+	}
+}

@@ -1,0 +1,115 @@
+// Package wire is the protocol between the launcher and the guest.
+//
+// One byte stream joins them, multiplexed by yamux. The launcher opens four
+// streams: control, then the command's input, output and error. Each later
+// stream is a network connection, and starts with a 16-bit number: from the
+// guest, the index of its listener; from the launcher, the port to reach.
+//
+// Control messages are gob, which keeps strings that are not UTF-8 intact.
+package wire
+
+import "os"
+
+// GuestFlag, as the first argument, makes the binary act as the guest.
+const GuestFlag = "--guest"
+
+// How the guest finds its stream, as the second argument.
+const (
+	OverStdio      = "stdio"
+	OverDescriptor = "fd3"
+)
+
+// Setup is the launcher's first message.
+type Setup struct {
+	// Confined asks the guest to check that it has its own processes and no capabilities.
+	Confined bool
+	// HostNetwork is the launcher's network namespace, if the guest must not be in it.
+	HostNetwork string
+	// Kernel identifies the launcher's kernel. Under another one, as in a VM, inodes differ.
+	Kernel string
+	Mounts []Mount
+	Listen []uint16 // 0 takes a free port
+}
+
+// Mount is what the guest should find at a path.
+type Mount struct {
+	Path     string
+	ReadOnly bool
+	Inode    uint64 // of a directory; 0 for a file
+	Witness  string // a name in the directory
+}
+
+// Command is the launcher's second message. With no Argv the run ends at once.
+type Command struct {
+	Argv []string
+	Env  []string // over the image's
+	// Locale is set like Env, unless the image lacks that locale.
+	Locale []string
+	// Prepend and Append add to lists such as PATH.
+	Prepend, Append map[string]string
+	Dir             string
+	Umask           int
+	Before          []Step
+	Terminal        *Size // input and output are a terminal of this size
+	ErrToTerminal   bool
+	ReportListeners bool
+	// FakeOwners makes changes of owner succeed and do nothing, so packages install without real root.
+	FakeOwners bool
+}
+
+// Step prepares the home. It runs until it has succeeded once, which Marker records.
+type Step struct {
+	Name   string
+	Argv   []string
+	Marker string
+}
+
+// Size is a terminal's size.
+type Size struct{ Rows, Cols uint16 }
+
+// Order is every later message from the launcher.
+type Order struct {
+	Signal string // by name, since numbers differ between macOS and Linux
+	Resize *Size
+}
+
+// EventKind says what an Event reports.
+type EventKind int
+
+// The kinds of event.
+const (
+	Ready         EventKind = iota // Ports are listening
+	Failed                         // Text says why the run cannot go on; Code is the exit code, if not ours
+	ImageHangs                     // the image's filesystem does not answer
+	SharedNetwork                  // the engine gave no network namespace
+	Note                           // Text is worth telling the user
+	Listening                      // the command listens on Ports
+	Stopped                        // the command was suspended
+	Exited                         // with Code; nothing else is running
+)
+
+// Event is every message from the guest.
+type Event struct {
+	Kind  EventKind
+	Text  string
+	Code  int
+	Ports []uint16
+}
+
+// Kernel identifies this boot of this kernel.
+func Kernel() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return string(id)
+}
+
+// Network identifies this process's network namespace.
+func Network() string {
+	name, _ := os.Readlink("/proc/self/ns/net")
+	return name
+}
+
+// NetworkNamespacesForbidden reports whether the kernel is set to create none, as hardened clusters are.
+func NetworkNamespacesForbidden() bool {
+	limit, _ := os.ReadFile("/proc/sys/user/max_net_namespaces")
+	return string(limit) == "0\n"
+}
