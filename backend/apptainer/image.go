@@ -1,0 +1,231 @@
+package apptainer
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/cache"
+	"github.com/agent-container/agent-container/internal/oci"
+	"github.com/agent-container/agent-container/internal/paths"
+)
+
+const imageFile = "image.sif"
+
+func cacheKey(ref string, identity ...string) string {
+	readable := strings.Map(func(r rune) rune {
+		if config.IsName("x" + string(r)) {
+			return r
+		}
+		return '-'
+	}, filepath.Base(ref))
+	return fmt.Sprintf("images/%.40s-%s-%s", readable, runtime.GOARCH, paths.Digest(append(identity, ref)...))
+}
+
+// uri gives a bare reference the scheme that the engine wants.
+func uri(ref string) string {
+	scheme, _, _ := strings.Cut(ref, ":")
+	if strings.Contains(ref, "://") || slices.Contains([]string{"docker-archive", "docker-daemon", "oci", "oci-archive"}, scheme) {
+		return ref
+	}
+	return "docker://" + ref
+}
+
+// expectedPath is where Prepare has put, or will put, the image.
+func (b *Backend) expectedPath(image backend.Image) string {
+	path := image.Ref
+	cached := func(key string) string {
+		if dir, ok := b.options.Cache.Lookup(key); ok {
+			return filepath.Join(dir, imageFile)
+		}
+		return filepath.Join(b.options.Cache.Current(key), imageFile)
+	}
+	if path != backend.HostImage && !config.IsImageFile(path) {
+		path = cached(cacheKey(uri(path)))
+	}
+	if image.Script != "" {
+		path = cached(builtKey(path, image))
+	}
+	return path
+}
+
+// builtKey changes with the base image and the script.
+func builtKey(base string, image backend.Image) string {
+	stamp := ""
+	if info, err := os.Stat(base); err == nil {
+		stamp = fmt.Sprint(info.Size(), info.ModTime().Unix())
+	}
+	return cacheKey(image.Ref+"-built", base, stamp, image.Script)
+}
+
+// Prepare implements backend.Backend.
+func (b *Backend) Prepare(ctx context.Context, image backend.Image) (string, error) {
+	if image.Ref == backend.HostImage {
+		return image.Ref, nil
+	}
+	path := image.Ref
+	if !config.IsImageFile(path) {
+		key := cacheKey(uri(path))
+		dir, err := b.options.Cache.Ensure(ctx, key, image.Update, func(out, work string) (string, error) {
+			return b.pull(ctx, image, key, filepath.Join(out, imageFile), work)
+		})
+		if err != nil {
+			return "", err
+		}
+		path = filepath.Join(dir, imageFile)
+	}
+	if err := checkSIF(path); err != nil || image.Script == "" {
+		return path, err
+	}
+	dir, err := b.options.Cache.Ensure(ctx, builtKey(path, image), image.Update, func(out, work string) (string, error) {
+		return strings.ToLower(rand.Text()[:8]), b.build(ctx, image, path, filepath.Join(out, imageFile), work)
+	})
+	return filepath.Join(dir, imageFile), err
+}
+
+// errUnsuited means that this host or this image needs the engine's own, slower way.
+var errUnsuited = errors.New("using the engine's slower way")
+
+func (b *Backend) pull(ctx context.Context, image backend.Image, key, sif, work string) (version string, err error) {
+	source := uri(image.Ref)
+	if ref, ok := strings.CutPrefix(source, "docker://"); ok {
+		version, err = b.stream(ctx, image, ref, key, sif, work)
+		if !errors.Is(err, errUnsuited) {
+			return version, explainPull(source, err)
+		}
+		b.options.Console.Say("%v", err)
+	}
+	b.options.Console.Say("pulling %s with %s", source, filepath.Base(b.program))
+	args := []string{"--silent", "build", "--force", "--disable-cache"}
+	if oci.OnLoopback(strings.TrimPrefix(source, "docker://")) {
+		args = append(args, "--no-https")
+	}
+	if scheme, _, _ := strings.Cut(source, ":"); slices.Contains([]string{"docker", "oras", "library", "http", "https"}, scheme) {
+		args[1] = "pull"
+	}
+	_, err = b.output(ctx, pullEnvironment(work), append(args, sif, source)...)
+	if err == nil {
+		err = checkSIF(sif)
+	}
+	return strings.ToLower(rand.Text()[:8]), explainPull(source, err)
+}
+
+func explainPull(source string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot pull %s: %w\nnothing was kept; check the name, your registry login and HTTPS_PROXY, or use --image host, which needs no registry", source, err)
+}
+
+// pullEnvironment passes on registry logins, proxies and certificates, and keeps all files in work.
+func pullEnvironment(work string) []string {
+	env := []string{"TMPDIR=" + work}
+	for _, prefix := range []string{"APPTAINER_", "SINGULARITY_"} {
+		env = append(env, prefix+"TMPDIR="+work, prefix+"CACHEDIR="+work)
+	}
+	for _, variable := range os.Environ() {
+		name, _, _ := strings.Cut(strings.ToUpper(variable), "=")
+		for _, part := range []string{"DOCKER_", "_PROXY", "SSL_CERT_", "AUTH_FILE", "CONFIGDIR", "NOHTTPS", "NO_HTTPS"} {
+			if strings.Contains(name, part) {
+				env = append(env, variable)
+			}
+		}
+	}
+	return env
+}
+
+// stream builds the SIF straight from the layers, with no root filesystem on disk.
+func (b *Backend) stream(ctx context.Context, image backend.Image, ref, key, sif, work string) (version string, err error) {
+	squash := filepath.Join(work, "root.squashfs")
+	if err := b.squashTar(ctx, squash, oci.WriteEmpty); err != nil {
+		return "", cannotStream(err)
+	}
+	remote, err := oci.Find(ctx, ref)
+	if err != nil {
+		return "", err
+	}
+	version = remote.Digest.Hex[:16]
+	if dir, ok := b.options.Cache.Lookup(key); ok && cache.Version(dir) == version {
+		return version, nil // an update that found nothing new
+	}
+	progress := b.options.Console.Progress("pulling " + ref)
+	err = b.squashTar(ctx, squash, func(out io.Writer) error {
+		return remote.Flatten(ctx, out, oci.Extras{Dirs: append([]string{".singularity.d/libs"}, standardDirs...), Files: imageFiles(remote.Env)}, work, progress)
+	})
+	progress.Close()
+	if errors.Is(err, oci.ErrIrregular) {
+		return "", fmt.Errorf("%w: %w", errUnsuited, err)
+	} else if err != nil {
+		return "", err
+	}
+	if err := writeSIF(sif, squash, ref+"@"+remote.Digest.String()); err != nil {
+		return "", err
+	}
+	return version, b.checkRuns(ctx, image, sif)
+}
+
+func cannotStream(err error) error {
+	if full := cache.ExplainFull(err, "", ""); full.Error() != err.Error() {
+		return err
+	}
+	return fmt.Errorf("%w: mksquashfs is missing, older than 4.5 or built without zstd", errUnsuited)
+}
+
+// checkRuns catches a kernel or squashfuse that cannot read zstd.
+func (b *Backend) checkRuns(ctx context.Context, image backend.Image, sif string) error {
+	err := image.Run(ctx, func(ctx context.Context, spec backend.Spec) (backend.Container, error) {
+		spec.Image = sif
+		return b.Start(ctx, spec)
+	}, "")
+	if err == nil || errors.Is(err, backend.ErrImageHangs) { // any SIF would hang, and the run says so
+		return nil
+	}
+	if ctx.Err() != nil {
+		return err
+	}
+	return fmt.Errorf("%w: this host cannot run a zstd image (%w)", errUnsuited, err)
+}
+
+// build runs the image's script in an unpacked copy of base, and packs the result.
+func (b *Backend) build(ctx context.Context, image backend.Image, base, sif, work string) error {
+	root, squash := filepath.Join(work, "root"), filepath.Join(work, "root.squashfs")
+	if _, err := b.output(ctx, pullEnvironment(work), "--silent", "build", "--sandbox", "--fix-perms", root, base); err != nil {
+		return fmt.Errorf("cannot unpack %s: %w", base, err)
+	}
+	var builder *container
+	err := image.Run(ctx, func(ctx context.Context, spec backend.Spec) (started backend.Container, err error) {
+		spec.Image = root
+		if err := makeMountPoints(root, spec.Mounts); err != nil {
+			return nil, err
+		}
+		if builder, err = b.start(ctx, spec, true); err != nil {
+			return nil, err
+		}
+		return builder, nil
+	}, image.Script)
+	if err != nil {
+		return err
+	}
+	<-builder.ended
+	for _, compression := range [][]string{zstd, nil} {
+		if err = b.squash(ctx, nil, root, squash, compression); err == nil {
+			err = writeSIF(sif, squash, image.Ref)
+		}
+		if err == nil {
+			err = b.checkRuns(ctx, image, sif)
+		}
+		if err == nil {
+			break
+		}
+	}
+	return err
+}

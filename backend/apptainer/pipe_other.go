@@ -1,0 +1,7 @@
+//go:build !linux
+
+package apptainer
+
+import "os"
+
+func widenPipe(*os.File) {}

@@ -1,0 +1,131 @@
+// Package backend is the boundary between a planned sandbox and an engine.
+// Every safety rule is decided before it; a backend only translates.
+package backend
+
+import (
+	"context"
+	"encoding/csv"
+	"errors"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/agent-container/agent-container/internal/cache"
+	"github.com/agent-container/agent-container/internal/console"
+)
+
+// Backend is a container engine.
+type Backend interface {
+	// Probe describes the engine, or says why it does not work here.
+	Probe(ctx context.Context) (string, error)
+	// Prepare makes an image ready, and returns the value for Spec.Image.
+	Prepare(ctx context.Context, image Image) (string, error)
+	// Describe returns the command that Start amounts to. It needs no engine.
+	Describe(image Image, spec Spec) []string
+	// Start runs the guest in a new container.
+	Start(ctx context.Context, spec Spec) (Container, error)
+}
+
+// Container is the stream to a guest. Closing it makes the guest end the container.
+type Container interface {
+	io.ReadWriteCloser
+	// Abort ends the container by force, and returns what the engine had to say.
+	Abort() string
+}
+
+// Options is what a backend gets from the launcher.
+type Options struct {
+	Cache   cache.Cache
+	Console console.Console
+	// Local is a private directory on this node, for scratch and remembered answers.
+	Local string
+	// Remember lets Probe keep its answer in Local.
+	Remember bool
+}
+
+// HostImage is an empty root, into which the plan mounts the host's own programs.
+const HostImage = "host"
+
+// GuestPath is where every Spec mounts the guest.
+const GuestPath = "/.agent-container/guest"
+
+// Image is an image to prepare.
+type Image struct {
+	Ref string
+	// Script, if not empty, is run once as root on top of Ref.
+	Script string
+	Update bool
+	// Run calls start and runs script in the container. With no script it checks that the guest answers.
+	Run func(ctx context.Context, start Starter, script string) error
+}
+
+// Starter is Start for an image that is still being prepared.
+type Starter func(ctx context.Context, spec Spec) (Container, error)
+
+// ErrImageHangs means that the image was mounted but its filesystem does not answer.
+var ErrImageHangs = errors.New("the image's filesystem does not answer: squashfuse hangs like this with libfuse 3.18. " +
+	"Install an Apptainer built on another (with conda: fuse-overlayfs=1.15), or use --image host, which needs no FUSE")
+
+// Spec is one sandbox, in terms of no engine.
+type Spec struct {
+	Image string
+	// Scratch is a private, empty directory, removed after the run. Its name is unique.
+	Scratch string
+	// Abandoned names the scratch directories of launchers that were killed.
+	Abandoned   []string
+	Mounts      []Mount // parents before children
+	Home        string
+	User        User
+	HostNetwork bool
+	GPU         GPU
+	RawArgs     []string
+}
+
+// Mount shows a host path inside.
+type Mount struct {
+	Source   string `json:"source"`
+	Target   string `json:"target"`
+	ReadOnly bool   `json:"read_only"`
+	Reason   string `json:"reason"`
+}
+
+// Option renders the mount as the value of --mount, which both engines read as CSV.
+func (m Mount) Option() string {
+	fields := []string{"type=bind", "src=" + m.Source, "dst=" + m.Target}
+	if m.ReadOnly {
+		fields = append(fields, "ro")
+	}
+	var line strings.Builder
+	_ = csv.NewWriter(&line).WriteAll([][]string{fields})
+	return strings.TrimSuffix(line.String(), "\n")
+}
+
+// User is who the command runs as.
+type User struct {
+	Name     string
+	UID, GID int
+	Groups   []int
+}
+
+// GPU is the accelerators to pass in.
+type GPU struct {
+	NVIDIA, AMD bool
+	// Devices names the chosen ones as the host counts them; none means all.
+	Devices []string
+	// Selection is the variables that choose among the devices this process can see.
+	Selection []string
+}
+
+// HostRootLinks returns the links that the root of HostImage has, such as bin -> usr/bin.
+func HostRootLinks() map[string]string {
+	links := map[string]string{}
+	for _, name := range HostProgramDirs {
+		if target, err := os.Readlink(name); err == nil {
+			links[name[1:]] = target
+		}
+	}
+	return links
+}
+
+// HostProgramDirs hold the host's programs. Most are links on current systems.
+var HostProgramDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"}

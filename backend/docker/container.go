@@ -1,0 +1,114 @@
+package docker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/docker/docker/api/types"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/pkg/stdcopy"
+
+	"github.com/agent-container/agent-container/backend"
+)
+
+// Start implements backend.Backend.
+func (b *Backend) Start(ctx context.Context, spec backend.Spec) (backend.Container, error) {
+	return b.start(ctx, spec, false)
+}
+
+func (b *Backend) start(ctx context.Context, spec backend.Spec, building bool) (backend.Container, error) {
+	for _, scratch := range spec.Abandoned {
+		b.remove(containerName(scratch)) // created, perhaps, but never started
+	}
+	for name, content := range b.etcFiles(spec) {
+		if err := os.WriteFile(filepath.Join(spec.Scratch, name), []byte(content), 0o644); err != nil {
+			return nil, err
+		}
+	}
+	running := &runningContainer{backend: b, name: containerName(spec.Scratch), ended: make(chan struct{})}
+	err := b.create(ctx, spec, building)
+	if err == nil {
+		err = running.attach(ctx)
+	}
+	if err != nil {
+		b.remove(running.name)
+		if strings.Contains(err.Error(), "bind source path does not exist") {
+			err = fmt.Errorf("%w; the daemon cannot see that path, so share it with Docker's virtual machine (colima start --mount DIR:w), or move it under your home", err)
+		}
+		return nil, err
+	}
+	return running, nil
+}
+
+func (b *Backend) create(ctx context.Context, spec backend.Spec, building bool) error {
+	if len(spec.RawArgs) == 0 {
+		config, host := b.configure(spec, building)
+		_, err := b.api.ContainerCreate(ctx, config, host, nil, nil, containerName(spec.Scratch))
+		return err
+	}
+	// Only the CLI knows what its options mean.
+	cmd := exec.CommandContext(ctx, "docker", append([]string{"--host", "unix://" + b.socket, "create"}, b.arguments(spec)...)...)
+	cmd.Dir = "/"
+	output, err := cmd.CombinedOutput()
+	if errors.Is(err, exec.ErrNotFound) {
+		return errors.New("raw engine options need the docker command; install it, or drop docker_args")
+	} else if err != nil {
+		return fmt.Errorf("docker create: %s\ncheck the options given by --engine-arg or docker_args", strings.TrimSpace(string(output)))
+	}
+	return nil
+}
+
+func (b *Backend) remove(name string) {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	_ = b.api.ContainerRemove(ctx, name, container.RemoveOptions{Force: true, RemoveVolumes: true})
+}
+
+type runningContainer struct {
+	*io.PipeReader
+	backend  *Backend
+	name     string
+	attached types.HijackedResponse
+	ended    chan struct{}
+	stderr   strings.Builder // ours once ended is closed
+}
+
+func (c *runningContainer) attach(ctx context.Context) (err error) {
+	api := c.backend.api
+	c.attached, err = api.ContainerAttach(ctx, c.name, container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
+	if err != nil {
+		return err
+	}
+	var stdout *io.PipeWriter
+	c.PipeReader, stdout = io.Pipe()
+	go func() {
+		defer close(c.ended)
+		_, err := stdcopy.StdCopy(stdout, &c.stderr, c.attached.Reader)
+		_ = stdout.CloseWithError(err)
+	}()
+	if err = api.ContainerStart(ctx, c.name, container.StartOptions{}); err != nil {
+		_ = c.Close()
+	}
+	return err
+}
+
+func (c *runningContainer) Write(data []byte) (int, error) { return c.attached.Conn.Write(data) }
+
+func (c *runningContainer) Close() error {
+	c.attached.Close()
+	return c.PipeReader.Close()
+}
+
+func (c *runningContainer) Abort() string {
+	_ = c.Close()
+	c.backend.remove(c.name)
+	<-c.ended
+	return strings.TrimSpace(c.stderr.String())
+}

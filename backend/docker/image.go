@@ -1,0 +1,175 @@
+package docker
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/registry"
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/cache"
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/paths"
+)
+
+const builtRepository = "agent-container/built"
+
+func reference(ref string) string {
+	if ref == backend.HostImage {
+		return "agent-container/host:" + paths.Digest(fmt.Sprint(backend.HostRootLinks()))
+	}
+	return strings.TrimPrefix(ref, "docker://")
+}
+
+// Prepare implements backend.Backend. It returns the image's ID, which outlasts a change of its tag.
+func (b *Backend) Prepare(ctx context.Context, wanted backend.Image) (string, error) {
+	ref := reference(wanted.Ref)
+	if config.IsImageFile(ref) || strings.Contains(ref, "://") {
+		return "", fmt.Errorf("%s is an image for Apptainer; use --engine apptainer, or a registry reference", ref)
+	}
+	fetch := func() error { return b.pull(ctx, ref) }
+	if wanted.Ref == backend.HostImage {
+		fetch = func() error { return b.importHostRoot(ctx, ref) }
+	}
+	base, err := b.ensure(ctx, ref, wanted.Update, fetch)
+	if err != nil || wanted.Script == "" {
+		return base, err
+	}
+	tag := builtRepository + ":" + paths.Digest(base, wanted.Script)
+	return b.ensure(ctx, tag, wanted.Update, func() error { return b.build(ctx, base, tag, wanted) })
+}
+
+// ensure returns the ID of ref. If it is missing, one launcher calls obtain while the others wait.
+func (b *Backend) ensure(ctx context.Context, ref string, refresh bool, obtain func() error) (string, error) {
+	found, err := b.api.ImageInspect(ctx, ref)
+	if localOnly := err == nil && len(found.RepoDigests) == 0 && !strings.HasPrefix(ref, builtRepository); err != nil || refresh && !localOnly {
+		lockDir := filepath.Join(b.options.Local, "image-"+paths.Digest(ref))
+		if err := os.MkdirAll(lockDir, 0o700); err != nil {
+			return "", err
+		}
+		unlock, lockErr := cache.Lock(ctx, lockDir, func(owner string) { b.options.Console.Say("waiting for %s, which is preparing %s", owner, ref) })
+		if lockErr != nil {
+			return "", lockErr
+		}
+		defer unlock()
+		if found, err = b.api.ImageInspect(ctx, ref); err != nil || refresh {
+			if err := obtain(); err != nil {
+				return "", err
+			}
+			found, err = b.api.ImageInspect(ctx, ref)
+		}
+	}
+	if err == nil && found.Architecture != "" && found.Architecture != runtime.GOARCH {
+		return "", fmt.Errorf("%s is built for %s and this host is %s; choose another --image", ref, found.Architecture, runtime.GOARCH)
+	}
+	return found.ID, err
+}
+
+func (b *Backend) pull(ctx context.Context, ref string) error {
+	progress := b.options.Console.Progress("pulling " + ref)
+	defer progress.Close()
+	messages, err := b.api.ImagePull(ctx, ref, image.PullOptions{RegistryAuth: registryLogin(ref)})
+	if err == nil {
+		err = follow(messages, progress)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot pull %s: %w\ncheck the name, `docker login`, and the daemon's disk and proxy; --image host needs no registry", ref, err)
+	}
+	return nil
+}
+
+func registryLogin(ref string) string {
+	parsed, err := name.ParseReference(ref)
+	if err != nil {
+		return ""
+	}
+	source, err := authn.DefaultKeychain.Resolve(parsed.Context())
+	if err != nil {
+		return ""
+	}
+	login, err := source.Authorization()
+	if err != nil {
+		return ""
+	}
+	encoded, _ := registry.EncodeAuthConfig(registry.AuthConfig{
+		Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken,
+	})
+	return encoded
+}
+
+// follow reads the daemon's messages to their end, where it reports failure.
+func follow(messages io.ReadCloser, progress *console.Progress) error {
+	defer messages.Close()
+	type amount struct{ Current, Total int64 }
+	layers := map[string]amount{}
+	for decoder := json.NewDecoder(messages); ; {
+		var message struct {
+			ID, Status, Error string
+			ProgressDetail    amount
+		}
+		if err := decoder.Decode(&message); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if message.Error != "" {
+			return errors.New(message.Error)
+		}
+		if now, before := message.ProgressDetail, layers[message.ID]; message.Status == "Downloading" && progress != nil {
+			progress.Add(now.Current-before.Current, now.Total-before.Total)
+			layers[message.ID] = now
+		}
+	}
+}
+
+func (b *Backend) importHostRoot(ctx context.Context, ref string) error {
+	var root bytes.Buffer
+	archive := tar.NewWriter(&root)
+	problems := []error{archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: "etc/", Mode: 0o755})}
+	for link, target := range backend.HostRootLinks() {
+		problems = append(problems, archive.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: link, Linkname: target, Mode: 0o777}))
+	}
+	if err := errors.Join(append(problems, archive.Close())...); err != nil {
+		return err
+	}
+	messages, err := b.api.ImageImport(ctx, image.ImportSource{Source: &root, SourceName: "-"}, ref, image.ImportOptions{})
+	if err != nil {
+		return err
+	}
+	return follow(messages, nil)
+}
+
+func (b *Backend) build(ctx context.Context, base, tag string, wanted backend.Image) error {
+	var builder string
+	err := wanted.Run(ctx, func(ctx context.Context, spec backend.Spec) (backend.Container, error) {
+		spec.Image, builder = base, containerName(spec.Scratch)
+		return b.start(ctx, spec, true)
+	}, wanted.Script)
+	if builder != "" {
+		defer b.remove(builder)
+	}
+	if err != nil {
+		return err
+	}
+	stopped, failed := b.api.ContainerWait(ctx, builder, container.WaitConditionNotRunning)
+	select {
+	case <-stopped:
+		_, err = b.api.ContainerCommit(ctx, builder, container.CommitOptions{Reference: tag})
+	case err = <-failed:
+	}
+	return err
+}

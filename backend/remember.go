@@ -1,0 +1,42 @@
+package backend
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/wire"
+)
+
+const answerPrefix = "probe-"
+
+// Recall returns what ask last said about the program or socket at path. It asks
+// again after that file changes, the node restarts, or Forget. Failures are not kept.
+func (o Options) Recall(path string, ask func() (string, error)) (string, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return "", err
+	}
+	memo := filepath.Join(o.Local, answerPrefix+paths.Digest(path, fmt.Sprint(info.ModTime().UnixNano(), info.Size()), wire.Kernel()))
+	if answer, err := os.ReadFile(memo); err == nil {
+		return string(answer), nil
+	}
+	answer, err := ask()
+	if err == nil && o.Remember {
+		_ = renameio.WriteFile(memo, []byte(answer), 0o600) // at worst we ask again
+	}
+	return answer, err
+}
+
+// Forget drops the remembered answers, as is right after an engine fails to start.
+func (o Options) Forget() {
+	entries, _ := os.ReadDir(o.Local)
+	for _, entry := range entries {
+		if matched, _ := filepath.Match(answerPrefix+"*", entry.Name()); matched {
+			_ = os.Remove(filepath.Join(o.Local, entry.Name()))
+		}
+	}
+}
