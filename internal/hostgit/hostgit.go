@@ -1,0 +1,84 @@
+// Package hostgit asks the host's git the few questions that run no hook, filter or pager.
+package hostgit
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Git is the path of the host's git; if empty, every answer is empty.
+type Git string
+
+// Setting is one line of configuration.
+type Setting struct {
+	File, Key, Value string
+}
+
+// Settings lists the configuration that applies in gitDir or, if that is empty, outside any repository.
+func (g Git) Settings(gitDir string) []Setting {
+	output, err := g.run(gitDir, "", "config", "--list", "--null", "--show-origin")
+	if err != nil && gitDir != "" {
+		return g.Settings("")
+	}
+	return parse(output)
+}
+
+// Parse lists the settings in the text of one config file, following no include.
+func (g Git) Parse(text string) ([]Setting, error) {
+	output, err := g.run("", text, "config", "--list", "--null", "--show-origin", "--file", "-")
+	return parse(output), err
+}
+
+func parse(output string) (settings []Setting) {
+	for pair := range slices.Chunk(strings.Split(output, "\x00"), 2) {
+		if len(pair) == 2 {
+			key, value, _ := strings.Cut(pair[1], "\n")
+			settings = append(settings, Setting{File: strings.TrimPrefix(pair[0], "file:"), Key: key, Value: value})
+		}
+	}
+	return settings
+}
+
+// Last returns the value of key that takes effect.
+func Last(settings []Setting, key string) (value string) {
+	for _, setting := range settings {
+		if setting.Key == key {
+			value = setting.Value
+		}
+	}
+	return value
+}
+
+// Gitlinks lists the submodule paths in the index. Host git runs in each of them during `git status`.
+func (g Git) Gitlinks(gitDir string) (links []string) {
+	output, _ := g.run(gitDir, "", "-c", "core.fsmonitor=", "ls-files", "--stage", "-z")
+	for entry := range strings.SplitSeq(output, "\x00") {
+		if _, path, _ := strings.Cut(entry, "\t"); strings.HasPrefix(entry, "160000 ") {
+			links = append(links, path)
+		}
+	}
+	return links
+}
+
+func (g Git) run(gitDir, input string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
+	defer cancel()
+	if gitDir != "" {
+		args = append([]string{"--git-dir", gitDir}, args...)
+	}
+	cmd := exec.CommandContext(ctx, string(g), args...)
+	cmd.Dir, cmd.Stdin, cmd.Env = "/", strings.NewReader(input), Environ()
+	output, err := cmd.Output()
+	return string(output), err
+}
+
+// Environ is the environment without the variables that would aim git at another repository.
+func Environ() []string {
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "GIT_") && !strings.HasPrefix(variable, "GIT_CONFIG_")
+	})
+}
