@@ -1,0 +1,138 @@
+package plan
+
+import (
+	_ "embed"
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/wire"
+)
+
+const (
+	toolbox = "toolbox"
+	// The slim image is a quarter of the size, and lacks git, curl and certificates.
+	fullImage = "docker://node:24-bookworm"
+	slimImage = "node:24-bookworm-slim"
+)
+
+var (
+	//go:embed recipes/packages.sh
+	packagesRecipe string
+	//go:embed recipes/toolbox.sh
+	toolboxRecipe string
+)
+
+// RecipeVariables are the host variables that a recipe may see.
+var RecipeVariables = []string{"TOOLBOX_PKGX_URL", "TOOLBOX_RTK_URL"}
+
+// imageName is the image setting, with the default that inherit_tools implies: modules need the host's libraries.
+func imageName(s config.Settings) string {
+	if s.Image == "" && config.On(s.InheritTools) {
+		return backend.HostImage
+	}
+	return s.Image
+}
+
+// Image returns the image that the settings mean on an engine.
+func Image(s config.Settings, engine string) backend.Image {
+	image := backend.Image{Ref: imageName(s)}
+	packages := slices.Clone(s.Packages)
+	switch {
+	case image.Ref == toolbox:
+		image.Ref, image.Script = strings.TrimSpace(s.ToolboxBase), toolboxRecipe
+		if image.Ref == "" {
+			image.Ref = slimImage
+		}
+	case image.Ref == "" && engine == "docker":
+		image.Ref, packages = slimImage, append(packages, "git", "curl", "ca-certificates")
+	case image.Ref == "":
+		image.Ref = fullImage
+	}
+	if len(packages) > 0 {
+		image.Script += "install_packages " + console.Quote(slices.Compact(slices.Sorted(slices.Values(packages)))...) + "\n"
+	}
+	if image.Script != "" {
+		image.Script = packagesRecipe + image.Script
+	}
+	return image
+}
+
+func (p *planner) usesHostImage() bool { return imageName(p.Config.Settings) == backend.HostImage }
+
+func (p *planner) planImage() error {
+	cfg := p.Config
+	switch {
+	case cfg.ToolboxBase == backend.HostImage || cfg.ToolboxBase == toolbox:
+		return errors.New("toolbox_base must be a registry reference or a .sif file")
+	case !p.usesHostImage():
+	case runtime.GOOS != "linux":
+		return errors.New("--image host needs Linux; name an image")
+	case len(cfg.Packages) > 0:
+		return errors.New("packages cannot be added to --image host; name an image, or drop --package")
+	default:
+		p.planHostImage()
+	}
+	return nil
+}
+
+// hostSettings are the parts of /etc that programs in /usr need. None is secret.
+var hostSettings = []string{
+	"alternatives", "ld.so.cache", "os-release", "protocols", "services", "mime.types", "fonts", "R", "java*",
+	"ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/tls/openssl.cnf", "pki/ca-trust", "crypto-policies",
+}
+
+// planHostImage mounts the host's own programs.
+func (p *planner) planHostImage() {
+	add := func(source, target string) {
+		p.views = append(p.views, view{Mount: backend.Mount{Source: source, Target: target, ReadOnly: true, Reason: "image host"}, isSystem: true})
+	}
+	for _, dir := range backend.HostProgramDirs {
+		if info, err := os.Lstat(dir); err == nil && info.IsDir() {
+			add(dir, dir)
+		}
+	}
+	for _, pattern := range hostSettings {
+		matches, _ := filepath.Glob("/etc/" + pattern)
+		for _, path := range matches {
+			if real := paths.Real(path); paths.Exists(real) {
+				add(real, path)
+			}
+		}
+	}
+}
+
+// planToolbox gives the toolbox its writable virtual environment, and sets up RTK.
+func (p *planner) planToolbox() {
+	const venv = "/opt/venv"
+	marker := func(name string) string { return filepath.Join(p.Home, ".agent-container", name) }
+	isToolbox := p.Config.Image == toolbox
+	if isToolbox {
+		// Beside the home, not in it, where the agent could put a link in its place.
+		source := filepath.Join(paths.Real(p.Config.DataDir), "homes", p.Config.WorkspaceName, "_venv", paths.Digest(p.home.real, p.Config.ToolboxBase, runtime.GOARCH))
+		p.Dirs = append(p.Dirs, source)
+		p.addOwn(backend.Mount{Source: source, Target: venv, Reason: "the toolbox's Python environment"})
+		p.command.set("VIRTUAL_ENV", literal(venv))
+		p.command.prepend("PATH", venv+"/bin")
+		p.command.Before = append(p.command.Before, wire.Step{
+			Name: "create " + venv, Argv: []string{"cp", "-R", "/opt/venv-template/.", venv}, Marker: venv + "/.ready",
+		})
+	}
+	if !config.On(p.Config.RTK) && (p.Config.RTK != nil || !isToolbox) {
+		return
+	}
+	p.command.set("RTK_TELEMETRY_DISABLED", literal("1"))
+	// In the host's own folder it would add a hook that the host then runs.
+	if p.Agent != nil && p.Agent.RTK != nil && !p.sharesHostState() {
+		p.command.Before = append(p.command.Before, wire.Step{
+			Name: "set up RTK (--image toolbox has it; --no-rtk skips it)", Argv: append([]string{"rtk"}, p.Agent.RTK...), Marker: marker("rtk-" + p.Agent.Name),
+		})
+	}
+}

@@ -1,0 +1,77 @@
+package plan
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/paths"
+)
+
+func (p *planner) planNetwork() error {
+	cfg := p.Config
+	p.Policy.Public, p.Policy.Hosts = p.Network == "open", cfg.AllowHosts
+	if p.Agent != nil {
+		p.Policy.PublicHosts = p.Agent.Hosts
+	}
+	p.planProxy()
+	if p.Network == "host" { // every port is shared already
+		for _, ports := range append(cfg.Publish, cfg.HostPorts...) {
+			if host, inside, _ := config.ParsePorts(ports); host != inside {
+				return errors.New("with --network host, ports cannot be renumbered; use the same port on both sides")
+			}
+		}
+		return nil
+	}
+	if len(p.Listeners) > 0 {
+		p.command.setBothCases("NO_PROXY", literal("localhost,127.0.0.1,::1")) // the agent's own servers
+	}
+	seen := map[string]bool{}
+	for _, ports := range cfg.HostPorts {
+		if host, inside, _ := config.ParsePorts(ports); !seen["host "+ports] {
+			p.Listeners, seen["host "+ports] = append(p.Listeners, Listener{Port: inside, HostPort: host}), true
+		}
+	}
+	for _, ports := range cfg.Publish {
+		if !seen[ports] && p.Copy == "" { // parallel tasks would fight over the port
+			p.Publish, seen[ports] = append(p.Publish, ports), true
+		}
+	}
+	return nil
+}
+
+// planProxy sets the variables that make ordinary tools use the gateway and trust what the host trusts.
+func (p *planner) planProxy() {
+	switch p.Network {
+	case "none":
+		return
+	case "host":
+		for name, value := range p.Host.Env {
+			if upper := strings.ToUpper(name); upper == "HTTP_PROXY" || upper == "HTTPS_PROXY" || upper == "NO_PROXY" || upper == "ALL_PROXY" {
+				p.command.set(name, literal(value))
+			}
+		}
+	default:
+		proxy := text{value: "{{URL}}", isTemplate: true, listener: len(p.Listeners)}
+		p.Listeners = append(p.Listeners, Listener{})
+		p.command.setBothCases("HTTP_PROXY", proxy)
+		p.command.setBothCases("HTTPS_PROXY", proxy)
+	}
+	p.command.set("NODE_USE_ENV_PROXY", literal("1"))
+
+	trust := func(source, target string, variables ...string) {
+		p.addOwn(backend.Mount{Source: paths.Real(source), Target: target, ReadOnly: true, Reason: "the host's CA bundle"})
+		for _, name := range variables {
+			p.command.set(name, literal(target))
+		}
+	}
+	bundle := p.Host.CABundle()
+	if bundle != "" {
+		trust(bundle, insideRoot+"/ca.pem",
+			"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "CONDA_SSL_VERIFY")
+	}
+	if extra := p.Host.Env["NODE_EXTRA_CA_CERTS"]; extra != bundle && isFile(extra) {
+		trust(extra, insideRoot+"/node-ca.pem", "NODE_EXTRA_CA_CERTS")
+	}
+}

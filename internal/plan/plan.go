@@ -1,0 +1,237 @@
+// Package plan decides everything about a sandbox, and every safety rule once, in
+// terms of no engine. It reads the host but changes nothing.
+package plan
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/audit"
+	"github.com/agent-container/agent-container/internal/gateway"
+	"github.com/agent-container/agent-container/internal/hostgit"
+	"github.com/agent-container/agent-container/internal/wire"
+	"github.com/agent-container/agent-container/vendors"
+)
+
+// Where the launcher's own things are inside.
+const (
+	insideRoot  = "/.agent-container"
+	InsideAgent = insideRoot + "/agent"
+	insideFiles = insideRoot + "/run"
+	insideLocal = insideRoot + "/local"
+)
+
+// Sources that exist only once the run is prepared. No real source is relative.
+const (
+	guestSource = "@guest"
+	agentSource = "@agent"
+	filesSource = "@files"
+)
+
+// Request is what to plan.
+type Request struct {
+	Config  *config.Config
+	Catalog vendors.Catalog
+	Agent   *vendors.Agent // nil for a sandbox with none
+	Host    Host
+	Task    Task
+	// Copy, if set, stands in for the workspace, and every other directory is read-only.
+	Copy string
+	// Unapproved keeps planning from reading the files that the config names.
+	Unapproved bool
+	// Elsewhere means that another node will run the plan, so this one's hardware says nothing.
+	Elsewhere bool
+}
+
+// Plan is a sandbox, and what runs in it.
+type Plan struct {
+	Mounts []backend.Mount // parents before children
+	// Files are generated for the run. A name that ends in a slash is a directory.
+	Files map[string]string
+	// Dirs are private host directories to create, Seeds are files to create if missing, and Stubs are mount points.
+	Dirs  []string
+	Seeds []Seed
+	Stubs []Stub
+
+	Home, Workdir string // inside
+	Workspace     string // the host directory that holds Workdir
+	User          backend.User
+	GPU           backend.GPU
+
+	Network   string
+	Policy    gateway.Policy
+	Listeners []Listener
+	Publish   []string
+
+	Git     hostgit.Git
+	Watches []audit.Watch
+
+	// Notes are for the user, before the run.
+	Notes []string
+	// Writable is false if the agent can change none of the user's directories.
+	Writable bool
+	// NeedsTerminal is set if the agent was asked for a mode that has no use without one.
+	NeedsTerminal bool
+
+	command command
+}
+
+// Seed is a first-run file in a directory that the agent can write to.
+type Seed struct{ Root, Name, Content string }
+
+// Stub is a mount point inside another mount.
+type Stub struct {
+	Root, Name string
+	IsDir      bool
+	// Keep leaves it after the run: removing it would unmount it in other runs that share the home.
+	Keep bool
+	// MustExist is set where the enclosing mount is read-only.
+	MustExist bool
+}
+
+// Listener is a port inside that leads to the launcher: the proxy, unless another field is set.
+type Listener struct {
+	Port     uint16 // 0 takes a free one
+	HostPort uint16
+	Broker   *gateway.Broker
+}
+
+// Prepared is where the launcher has put what the plan refers to.
+type Prepared struct {
+	Image, Guest, Agent, Scratch string
+}
+
+// Source turns the source of a mount or stub into a host path.
+func (r Prepared) Source(source string) string {
+	switch source {
+	case guestSource:
+		return r.Guest
+	case agentSource:
+		return r.Agent
+	}
+	if name, generated := strings.CutPrefix(source, filesSource); generated {
+		return filepath.Join(r.FilesDir(), name)
+	}
+	return source
+}
+
+// FilesDir is where Files are written.
+func (r Prepared) FilesDir() string { return filepath.Join(r.Scratch, "files") }
+
+// Spec is the plan as a backend takes it.
+func (p *Plan) Spec(prepared Prepared) backend.Spec {
+	spec := backend.Spec{
+		Image: prepared.Image, Scratch: prepared.Scratch, Home: p.Home, User: p.User,
+		HostNetwork: p.Network == "host", GPU: p.GPU,
+	}
+	for _, mount := range p.Mounts {
+		mount.Source = prepared.Source(mount.Source)
+		spec.Mounts = append(spec.Mounts, mount)
+	}
+	return spec
+}
+
+type planner struct {
+	*Plan
+	Request
+	*Reach
+	// views are the mounts that were asked for; rules refine what they show.
+	views []view
+	rules []rule
+	// protected lists the existing auto-run files, for the agent's instructions.
+	protected []string
+	watched   map[string]bool
+	// listedVariables are the values that env_vars and env_files give.
+	listedVariables map[string]string
+	keyArgs         []text
+}
+
+func newPlanner(request Request, reach *Reach) *planner {
+	p := &Plan{Files: map[string]string{}, User: request.Host.User, Network: request.Config.Network}
+	p.command = command{
+		Command: wire.Command{Umask: request.Host.Umask, Prepend: map[string]string{}, Append: map[string]string{}},
+		env:     map[string]text{},
+	}
+	return &planner{Plan: p, Request: request, Reach: reach}
+}
+
+// Build plans a run within reach, which Survey returned for the same request.
+func Build(request Request, reach *Reach) (*Plan, error) {
+	p := newPlanner(request, reach)
+	p.Notes, p.Git = reach.notes, hostgit.Git(lookPath("git", reach.SafePath["PATH"]))
+	steps := []func() error{
+		p.planImage, p.planDirectories, p.planHome, p.planTools, p.planGit, p.planProtection,
+		p.planNetwork, p.planVariables, p.planKeys, p.planCommand, p.planGuidance, p.arrange,
+	}
+	if request.Task.Login {
+		steps = []func() error{p.planImage, p.planHome, p.planNetwork, p.planVariables, p.planKeys, p.planCommand, p.arrange}
+	}
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return p.Plan, nil
+}
+
+// Errand is a sandbox for the launcher's own work, with no project and no login.
+type Errand struct {
+	HostImage bool
+	Offline   bool
+	Mounts    []backend.Mount
+	Env       map[string]string
+	Path      []string // searched first
+	Script    string   // if empty, the guest only answers
+	AsRoot    bool
+}
+
+// BuildErrand plans an errand. Its home is in /tmp unless Env says otherwise.
+func BuildErrand(cfg *config.Config, host Host, errand Errand) (*Plan, error) {
+	p := newPlanner(Request{Config: cfg, Host: host}, &Reach{})
+	p.Home, p.Workdir = "/tmp", "/tmp"
+	p.addOwn(backend.Mount{Source: guestSource, Target: backend.GuestPath, ReadOnly: true})
+	if errand.HostImage {
+		p.planHostImage()
+	}
+	for _, mount := range errand.Mounts {
+		p.addOwn(mount)
+	}
+	if p.Network != "host" {
+		p.Network, p.Policy.Any = map[bool]string{true: "none", false: "open"}[errand.Offline], true
+	}
+	p.planProxy()
+	p.command.set("HOME", literal(p.Home))
+	p.command.set("LANG", literal("C.UTF-8"))
+	for name, value := range errand.Env {
+		p.command.set(name, literal(value))
+	}
+	p.command.Prepend["PATH"] = strings.Join(errand.Path, ":")
+	p.command.Umask, p.command.FakeOwners = 0o022, errand.AsRoot
+	if errand.Script != "" {
+		p.command.argv = literals("/bin/sh", "-ec", errand.Script)
+	}
+	return p.Plan, p.arrange()
+}
+
+// lookPath is exec.LookPath on a given search path.
+func lookPath(name, search string) string {
+	for _, dir := range filepath.SplitList(search) {
+		if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+			return filepath.Join(dir, name)
+		}
+	}
+	return ""
+}
+
+// limited joins errors, and counts those past the first screenful.
+func limited(problems []error) error {
+	const shown = 20
+	if len(problems) > shown {
+		problems = append(problems[:shown], errors.New("and more of the same"))
+	}
+	return errors.Join(problems...)
+}

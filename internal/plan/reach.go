@@ -1,0 +1,288 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/skills"
+)
+
+// MaxListed is the most directories, mounts and skills that a run may have.
+const MaxListed = 1000
+
+// Reach is the host paths that the settings name, with their links followed.
+type Reach struct {
+	// Escapes are the paths that lead elsewhere through a link that an agent could have left.
+	Escapes []config.Grant
+	// TypedEscapes are those of them that were given by flag.
+	TypedEscapes []config.Grant
+	// SafePath holds PATH and LD_LIBRARY_PATH without the directories that an agent can write to.
+	SafePath map[string]string
+	// Fingerprint changes when a path comes to lead somewhere else.
+	Fingerprint string
+
+	dirs, mounts, auth []listed
+	skills             []listed
+	home, state        listed // state.real is empty unless the agent's folder is kept apart
+	// agentWritten holds the directories where links and programs cannot be trusted.
+	agentWritten []string
+	notes        []string
+}
+
+// listed is one path from the settings.
+type listed struct {
+	setting       string
+	spelled, real string
+	links         []string
+	target        string // if not the path itself
+	readOnly      bool
+}
+
+func resolve(setting, path string) listed {
+	real, links := paths.Trace(path)
+	return listed{setting: setting, spelled: path, real: real, links: links}
+}
+
+// Survey resolves the settings' paths. It opens no file, so it can come before approval.
+func Survey(request Request) (*Reach, error) {
+	cfg, r := request.Config, &Reach{}
+	if count := len(cfg.RWDirs) + len(cfg.RODirs) + len(cfg.Mounts) + len(cfg.AuthPaths) + len(cfg.SkillDirs); count > MaxListed {
+		return nil, tooMany(count)
+	}
+	if !request.Task.Login { // signing in needs no project, so it works in any directory
+		r.listDirectories(cfg)
+	}
+	if err := r.listHome(request); err != nil {
+		return nil, err
+	}
+	for _, entry := range slices.Concat(r.dirs, r.mounts, []listed{r.home, r.state}) {
+		// The home directory and its parents are never mounted, even if a command is run there.
+		if !entry.readOnly && entry.real != "" && !paths.Within(paths.Real(cfg.Dirs.Home), entry.real) {
+			r.agentWritten = append(r.agentWritten, entry.real)
+		}
+	}
+	others := []listed{resolve("data_dir", cfg.DataDir), resolve("cache_dir", cfg.CacheDir)}
+	for setting, values := range map[string][]string{
+		"env_files": cfg.EnvFiles, "guidelines": {cfg.Guidelines}, "image": {cfg.Image, cfg.ToolboxBase},
+		"the CA bundle": {request.Host.CABundle(), request.Host.Env["NODE_EXTRA_CA_CERTS"]},
+	} {
+		for _, value := range values {
+			if filepath.IsAbs(value) {
+				others = append(others, resolve(setting, value))
+			}
+		}
+	}
+	if err := errors.Join(r.checkExist(), r.listSkills(request)); err != nil {
+		return nil, err
+	}
+	r.findEscapes(cfg, others)
+	r.SafePath = map[string]string{"PATH": r.trusted(request.Host.Env["PATH"]), "LD_LIBRARY_PATH": r.trusted(request.Host.Env["LD_LIBRARY_PATH"])}
+	return r, nil
+}
+
+func tooMany(count int) error {
+	return fmt.Errorf("%d paths and skills are listed and the limit is %d; list a parent directory instead", count, MaxListed)
+}
+
+func (r *Reach) listDirectories(cfg *config.Config) {
+	if !cfg.ListsDirectories() {
+		r.dirs = append(r.dirs, resolve("the current directory", cfg.Dirs.Cwd))
+	}
+	for _, dir := range cfg.RWDirs {
+		r.dirs = append(r.dirs, resolve("rw_dirs", dir))
+	}
+	for _, dir := range cfg.RODirs {
+		entry := resolve("ro_dirs", dir)
+		entry.readOnly = true
+		r.dirs = append(r.dirs, entry)
+	}
+	if cfg.WorkspaceRoot != "" {
+		workspace := resolve("the workspace", cfg.WorkspaceRoot)
+		holder := r.holder(workspace.real)
+		workspace.readOnly = holder != nil && holder.readOnly
+		r.dirs = append([]listed{workspace}, r.dirs...)
+	}
+	for _, value := range cfg.Mounts {
+		mount, _ := config.ParseMount(value)
+		entry := resolve("mounts", mount.Source)
+		entry.target, entry.readOnly = mount.Target, mount.ReadOnly
+		r.mounts = append(r.mounts, entry)
+	}
+}
+
+// holder returns the innermost listed directory that holds a real path.
+func (r *Reach) holder(path string) (innermost *listed) {
+	for i, dir := range r.dirs {
+		if paths.Within(path, dir.real) && (innermost == nil || len(dir.real) >= len(innermost.real)) {
+			innermost = &r.dirs[i]
+		}
+	}
+	return innermost
+}
+
+// workdir is the workspace; else the current directory, if it is visible; else the first one listed.
+func (r *Reach) workdir(cfg *config.Config) string {
+	if len(r.dirs) == 0 {
+		return ""
+	}
+	if cwd := paths.Real(cfg.Dirs.Cwd); cfg.WorkspaceRoot == "" && r.holder(cwd) != nil {
+		return cwd
+	}
+	return r.dirs[0].real
+}
+
+// HomeDir is where an agent's home is kept. The name is empty for a sandbox with no agent.
+func HomeDir(cfg *config.Config, agent string) string {
+	if cfg.ToolStateDir != "" {
+		return cfg.ToolStateDir
+	}
+	if agent == "" {
+		agent = "_exec" // no vendor's name starts like this
+	}
+	return filepath.Join(cfg.DataDir, "homes", cfg.WorkspaceName, agent)
+}
+
+func (r *Reach) listHome(request Request) error {
+	cfg, agent, name := request.Config, request.Agent, ""
+	if agent != nil {
+		name = agent.Name
+		if cfg.AgentStateDir != "" {
+			r.state = resolve("agent_state_dir", cfg.AgentStateDir)
+		}
+	}
+	r.home = resolve("tool_state_dir", HomeDir(cfg, name))
+	for _, path := range cfg.AuthPaths {
+		entry := resolve("auth_paths", path)
+		entry.readOnly, entry.target = true, filepath.Join(".agent-auth", filepath.Base(path))
+		for _, home := range []string{paths.Real(cfg.Dirs.Home), cfg.Dirs.Home} {
+			if paths.Within(path, home) {
+				entry.target = paths.Rel(path, home)
+			}
+		}
+		switch {
+		case agent != nil && entry.target == filepath.Clean(agent.State) && r.state.real == "":
+			r.state, r.state.readOnly = entry, false // the agent cannot work with its own folder read-only
+		case agent != nil && entry.target == filepath.Clean(agent.State) && r.state.real == entry.real:
+		case agent != nil && agent.Login.File != "" && entry.target == filepath.Join(agent.State, agent.Login.File):
+			return fmt.Errorf("auth_paths: %s could not save a refreshed login to %s, which would sign you out; share its folder with --agent-state-dir ~/%s",
+				agent.Name, path, agent.State)
+		default:
+			r.auth = append(r.auth, entry)
+		}
+	}
+	return nil
+}
+
+func (r *Reach) checkExist() error {
+	var problems []error
+	for _, entry := range slices.Concat(r.dirs, r.mounts, r.auth) {
+		info, err := os.Stat(entry.real)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			problems = append(problems, fmt.Errorf("%s: %s does not exist; create it, or correct the path", entry.setting, entry.spelled))
+		case err != nil:
+			problems = append(problems, fmt.Errorf("%s: %w; correct the path or its permissions", entry.setting, err))
+		case !info.IsDir() && entry.target == "":
+			problems = append(problems, fmt.Errorf("%s: %s is not a directory; show one file with --mount FILE:PATH", entry.setting, entry.spelled))
+		}
+	}
+	return limited(problems)
+}
+
+// inHome returns the host directory that holds a path in the agent's home, and its name there.
+func (r *Reach) inHome(request Request, name string) (root, rest string) {
+	if state := filepath.Clean(request.Agent.State); r.state.real != "" && paths.Within(name, state) {
+		return r.state.real, paths.Rel(name, state)
+	}
+	return r.home.real, name
+}
+
+func (r *Reach) listSkills(request Request) error {
+	cfg := request.Config
+	for _, dir := range cfg.SkillDirs {
+		if !paths.IsDir(dir) {
+			return fmt.Errorf("skill_dirs: %s is not a directory; create it, or correct the path", dir)
+		}
+	}
+	if request.Agent == nil || request.Agent.Skills == "" || request.Task.Login {
+		return nil
+	}
+	dirs := slices.Clone(cfg.SkillDirs)
+	if len(dirs) == 0 {
+		dirs = append(dirs, filepath.Join(r.workdir(cfg), "skills"))
+	}
+	// The folder that the skills are mounted over keeps showing its own.
+	found, notes := skills.Find(append(dirs, filepath.Join(r.inHome(request, request.Agent.Skills))))
+	if count := len(found) + len(r.dirs) + len(r.mounts); count > MaxListed {
+		return tooMany(count)
+	}
+	r.notes = append(r.notes, notes...)
+	for _, skill := range found {
+		entry := resolve("skill", skill.Dir)
+		entry.target, entry.readOnly = skill.Name, true
+		r.skills = append(r.skills, entry)
+	}
+	return nil
+}
+
+func (r *Reach) findEscapes(cfg *config.Config, others []listed) {
+	untrusted := func(entry listed, roots []string) bool {
+		return slices.ContainsFunc(entry.links, func(link string) bool { return paths.WithinAny(link, roots) })
+	}
+	// A link that stays among the directories listed outright shows nothing new.
+	var readable, writable []string
+	for _, entry := range slices.Concat(r.dirs, r.mounts) {
+		if untrusted(entry, r.agentWritten) {
+			continue
+		}
+		if readable = append(readable, entry.real); !entry.readOnly {
+			writable = append(writable, entry.real)
+		}
+	}
+	skillRoots := slices.Concat(r.agentWritten, []string{r.workdir(cfg)})
+	for _, dir := range cfg.Project.Settings.SkillDirs {
+		skillRoots = append(skillRoots, paths.Real(dir)) // a clone's links are no more the user's than an agent's
+	}
+	flags := cfg.Flags
+	typed := slices.Concat(flags.RWDirs, flags.RODirs, flags.SkillDirs, flags.AuthPaths, flags.EnvFiles,
+		[]string{flags.WorkspaceRoot, flags.Guidelines, flags.Image, flags.DataDir, flags.CacheDir, flags.ToolStateDir, flags.AgentStateDir})
+	for _, value := range flags.Mounts {
+		mount, _ := config.ParseMount(value)
+		typed = append(typed, mount.Source)
+	}
+	var resolved []string
+	for _, entry := range slices.Concat(r.dirs, r.mounts, r.auth, r.skills, others, []listed{r.home, r.state}) {
+		roots, shown := r.agentWritten, writable
+		if entry.readOnly {
+			shown = readable
+		}
+		if entry.setting == "skill" {
+			roots, shown = skillRoots, slices.Concat(readable, skillRoots)
+		} else if entry.setting != "the CA bundle" && entry.setting != "tool_state_dir" && entry.setting != "agent_state_dir" {
+			resolved = append(resolved, entry.real)
+		}
+		if untrusted(entry, roots) && !paths.WithinAny(entry.real, shown) {
+			text := fmt.Sprintf("follow a link from %s to %s, for %s", entry.spelled, entry.real, entry.setting)
+			r.Escapes = append(r.Escapes, config.NewGrant(text, "link", entry.real, fmt.Sprint(entry.readOnly)))
+			if slices.Contains(typed, entry.spelled) || entry.setting == "skill" && slices.Contains(typed, filepath.Dir(entry.spelled)) {
+				r.TypedEscapes = append(r.TypedEscapes, r.Escapes[len(r.Escapes)-1])
+			}
+		}
+	}
+	r.Fingerprint = paths.Digest(slices.Sorted(slices.Values(resolved))...)
+}
+
+// trusted drops from a search path what an agent could have put a program in, such as the project's .venv/bin.
+func (r *Reach) trusted(search string) string {
+	return strings.Join(slices.DeleteFunc(filepath.SplitList(search), func(dir string) bool {
+		real, links := paths.Trace(dir)
+		return !filepath.IsAbs(dir) || slices.ContainsFunc(append(links, real), func(path string) bool { return paths.WithinAny(path, r.agentWritten) })
+	}), ":")
+}

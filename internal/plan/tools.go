@@ -1,0 +1,145 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/textfile"
+)
+
+func (p *planner) planTools() error {
+	if config.On(p.Config.InheritTools) {
+		p.inheritTools()
+	}
+	p.planToolbox()
+	return p.planGPU()
+}
+
+// gpuSelection are the variables with which a scheduler or the user picks devices.
+var gpuSelection = []string{"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}
+
+func (p *planner) planGPU() error {
+	env := p.Host.Env
+	allocated := cmp.Or(env["SLURM_STEP_GPUS"], env["SLURM_JOB_GPUS"])
+	if !config.On(p.Config.GPU) && (p.Config.GPU != nil || allocated == "" && env["SLURM_GPUS_ON_NODE"] == "") {
+		return nil
+	}
+	p.GPU = p.Host.GPUs()
+	if !p.GPU.NVIDIA && !p.GPU.AMD {
+		if p.Config.GPU == nil || p.Elsewhere {
+			return nil
+		}
+		return errors.New("this host has no NVIDIA or AMD GPU; ask Slurm for one (--slurm --slurm-arg --gpus=1), or use --no-gpu")
+	}
+	visible, chosen := env["CUDA_VISIBLE_DEVICES"]
+	if chosen && (visible == "" || visible == "-1") && !p.GPU.AMD {
+		p.GPU.NVIDIA = false // none was chosen, which is not the same as no choice
+	}
+	p.GPU.Devices = strings.FieldsFunc(cmp.Or(allocated, visible), func(r rune) bool { return r == ',' })
+	for _, name := range gpuSelection {
+		if value, set := env[name]; set {
+			p.GPU.Selection = append(p.GPU.Selection, name+"="+value)
+		}
+	}
+	return nil
+}
+
+// GPUs says which makers' devices this host has.
+func (h Host) GPUs() backend.GPU {
+	return backend.GPU{
+		NVIDIA: paths.Exists(filepath.Join(h.Devices, "nvidiactl")) || paths.Exists(filepath.Join(h.Devices, "dxg")), // dxg is WSL2's
+		AMD:    paths.Exists(filepath.Join(h.Devices, "kfd")),
+	}
+}
+
+// inheritTools mounts the install prefix of each loaded module and active
+// environment, and passes each variable's paths that lead into one of them.
+func (p *planner) inheritTools() {
+	prefixes := p.toolPrefixes()
+	if len(prefixes) == 0 {
+		p.Notes = append(p.Notes, "inherit_tools found no loaded module and no active conda or virtual environment")
+	}
+	for _, prefix := range prefixes {
+		real := paths.Real(prefix)
+		if p.shown(real) && real == prefix {
+			continue
+		}
+		for _, target := range slices.Compact([]string{real, prefix}) {
+			if !p.shown(filepath.Dir(target)) {
+				p.add(backend.Mount{Source: real, Target: target, ReadOnly: true, Reason: "inherit_tools"})
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.Host.Env)) {
+		kept := slices.DeleteFunc(filepath.SplitList(p.Host.Env[name]), func(dir string) bool { return !paths.WithinAny(dir, prefixes) })
+		switch {
+		case len(kept) == 0 || name[0] == '_' || name == "PWD" || name == "OLDPWD":
+		case name == "PATH" || name == "LD_LIBRARY_PATH":
+			p.command.Prepend[name] = strings.Trim(p.command.Prepend[name]+":"+strings.Join(kept, ":"), ":")
+		default:
+			p.command.set(name, literal(strings.Join(kept, ":")))
+		}
+	}
+}
+
+func (p *planner) toolPrefixes() []string {
+	env := p.Host.Env
+	found := []string{env["CONDA_PREFIX"], env["VIRTUAL_ENV"]}
+	// The interpreter behind a virtual environment. If the agent can write that link, it is not followed.
+	if venv := env["VIRTUAL_ENV"]; venv != "" && !paths.WithinAny(paths.Real(venv), p.agentWritten) {
+		found = append(found, filepath.Dir(filepath.Dir(paths.Real(filepath.Join(venv, "bin/python")))))
+	}
+	for name, value := range env {
+		if strings.HasPrefix(name, "EBROOT") || strings.HasPrefix(name, "CONDA_PREFIX_") && slices.Contains(filepath.SplitList(env["PATH"]), value+"/bin") {
+			found = append(found, value)
+		}
+	}
+	modulefiles := ""
+	for _, file := range filepath.SplitList(env["_LMFILES_"]) {
+		text, _ := textfile.Read(file, textfile.MiB)
+		modulefiles += text
+	}
+	for _, name := range []string{"PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH"} {
+		for _, dir := range filepath.SplitList(env[name]) {
+			prefix := filepath.Clean(dir)
+			if slices.Contains([]string{"bin", "sbin", "lib", "lib64", "include"}, filepath.Base(prefix)) {
+				prefix = filepath.Dir(prefix)
+			}
+			if belongsToModule(prefix, modulefiles, filepath.SplitList(env["LOADEDMODULES"])) {
+				found = append(found, prefix)
+			}
+		}
+	}
+	var prefixes []string
+	for _, prefix := range slices.Sorted(slices.Values(found)) {
+		real, links := paths.Trace(prefix)
+		planted := slices.ContainsFunc(links, func(link string) bool { return paths.WithinAny(link, p.agentWritten) })
+		if filepath.IsAbs(prefix) && paths.IsDir(real) && !planted && !paths.Within(paths.Real(p.Config.Dirs.Home), real) &&
+			!slices.Contains(backend.HostProgramDirs, real) && !paths.WithinAny(prefix, prefixes) {
+			prefixes = append(prefixes, filepath.Clean(prefix))
+		}
+	}
+	return prefixes
+}
+
+// belongsToModule keeps the user's own directories on PATH out of the sandbox: a
+// prefix must be spelled in a loaded modulefile, or carry a loaded module's name and version.
+func belongsToModule(prefix, modulefiles string, loaded []string) bool {
+	for _, end := range []string{`"`, `'`, "\n", " ", "/bin", "/lib", "/include"} {
+		if strings.Contains(modulefiles, prefix+end) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(loaded, func(module string) bool {
+		name, version, versioned := strings.Cut(strings.ToLower(module), "/")
+		lower := strings.ToLower(prefix)
+		return versioned && strings.Contains(lower, name) && strings.Contains(lower, version)
+	})
+}
