@@ -1,0 +1,164 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/launch"
+	"github.com/agent-container/agent-container/vendors"
+)
+
+const programName = "agent-container"
+
+// grammar is the whole command line. Settings are at the root, so every command takes them.
+type grammar struct {
+	Run      runCmd      `cmd:"" default:"withargs" help:"Run an agent (the default command)."`
+	Exec     execCmd     `cmd:"" help:"Run any command in the same sandbox; none: a shell."`
+	Login    loginCmd    `cmd:"" help:"Sign an agent in, also over SSH."`
+	Prepare  prepareCmd  `cmd:"" help:"Fetch the image and agents now, so later runs fetch nothing."`
+	Trust    trustCmd    `cmd:"" help:"Approve what this project's config asks for."`
+	SlurmJob slurmJobCmd `cmd:"" hidden:""`
+
+	Prompt     string `short:"p" group:"run" placeholder:"TEXT" type:"text" help:"Run headless with this prompt."`
+	PromptFile string `group:"run" placeholder:"FILE" help:"Read the prompt from a file; - is standard input."`
+	TUI        bool   `name:"tui" short:"t" group:"run" help:"Give the prompt to the agent's TUI."`
+	Output     string `group:"run" placeholder:"FORM" help:"Headless output: pretty, text or json."`
+	Verbose    bool   `short:"v" group:"run" help:"Add the agent's own verbose flag."`
+	Slurm      bool   `group:"run" help:"Run on a compute node."`
+
+	config.Settings `embed:""`
+	EngineArgs      config.List `name:"engine-arg" group:"tools" placeholder:"ARG" help:"Raw option for the engine."`
+	EngineArgsFiles config.List `name:"engine-args-file" group:"tools" placeholder:"FILE" help:"Raw options, one on each line."`
+
+	Config      string `group:"config" placeholder:"FILE" help:"Project file to use instead of .agent-container.toml."`
+	DryRun      bool   `group:"config" help:"Print the plan; run and fetch nothing."`
+	JSON        bool   `name:"json" group:"config" help:"Print plans and reports as JSON."`
+	WriteConfig bool   `group:"config" help:"Save the settings given by flag."`
+	PrintConfig bool   `group:"config" help:"Print the settings in effect."`
+	Version     bool   `group:"config" help:"Print the version."`
+}
+
+// app is what every command is given.
+type app struct {
+	*grammar
+	ctx     context.Context //nolint:containedctx // it lives exactly as long as the command
+	console console.Console
+	dirs    config.Dirs
+	catalog vendors.Catalog
+	// rest is the words after "--".
+	rest []string
+	// exit is the exit code, if the command succeeds.
+	exit int
+}
+
+func newParser(cli *grammar, con console.Console) (*kong.Kong, error) {
+	// The default mapper would refuse a prompt that starts with a dash, and alter one that is not UTF-8.
+	text := kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
+		var values config.List
+		err := values.Decode(ctx)
+		target.SetString(strings.Join(values, ""))
+		return err
+	})
+	return kong.New(cli, kong.Name(programName), kong.Writers(con.Out, con.Err), kong.NamedMapper("text", text), kong.Help(printHelp))
+}
+
+func dispatch(ctx context.Context, args []string, con console.Console) (int, error) {
+	a := &app{grammar: &grammar{}, ctx: ctx, console: con}
+	var err error
+	if a.dirs, err = config.FindDirs(); err != nil {
+		return 0, err
+	}
+	if a.catalog, err = vendors.Load(a.dirs.Config); err != nil {
+		return 0, err
+	}
+	if vendor := a.catalog.Find(filepath.Base(args[0])); vendor != nil {
+		err = a.runAsAgent(vendor, args[1:])
+		return a.exit, err
+	}
+	// Cut first, or "-- login status" would run our login.
+	own := args[1:]
+	if cut := separator(own); cut >= 0 {
+		own, a.rest = own[:cut], own[cut+1:]
+	}
+	parser, err := newParser(a.grammar, con)
+	if err != nil {
+		return 0, err
+	}
+	parsed, err := parser.Parse(own)
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("%w\n`agent-container --help` lists the commands and flags", err)
+	case a.Version:
+		_, err = fmt.Fprintln(con.Out, programName, version())
+	default:
+		err = parsed.Run(a)
+	}
+	return a.exit, err
+}
+
+// separator finds "--", unless it is the value of a flag that passes arguments on.
+func separator(args []string) int {
+	for i := 0; i < len(args); i++ {
+		if args[i] == "--" {
+			return i
+		}
+		if slices.Contains([]string{"--cli-option", "--agent-arg", "--engine-arg", "--slurm-arg", "--prompt", "-p"}, args[i]) {
+			i++
+		}
+	}
+	return -1
+}
+
+// launcher loads the settings.
+func (a *app) launcher() (*launch.Launcher, error) {
+	var engineArgs []string
+	for _, path := range a.EngineArgsFiles {
+		args, err := config.ReadArgsFile(path)
+		if err != nil {
+			return nil, fmt.Errorf("--engine-args-file: %w", err)
+		}
+		engineArgs = append(engineArgs, args...)
+	}
+	cfg, err := config.Load(a.dirs, launch.WithEngineArgs(a.Settings, append(engineArgs, a.EngineArgs...)), a.Config)
+	if err != nil {
+		return nil, err
+	}
+	if a.Config != "" && !cfg.Project.Exists && !a.WriteConfig {
+		return nil, fmt.Errorf("--config: %s does not exist; correct the path, or create it with --write-config", cfg.Project.Path)
+	}
+	l := launch.New(cfg, a.catalog, a.console)
+	l.DryRun = a.DryRun
+	return l, nil
+}
+
+// agent is the one that the settings name, or the default one.
+func (a *app) agent(l *launch.Launcher) (*vendors.Agent, error) {
+	return a.catalog.Get(cmp.Or(l.Config.Agent, config.DefaultAgent))
+}
+
+// invoke runs an invocation with the flags that run, exec and login share.
+func (a *app) invoke(l *launch.Launcher, inv launch.Invocation) (err error) {
+	if a.JSON && !a.DryRun {
+		return errors.New("--json goes with --dry-run; for an agent's events as JSON, use --output json")
+	}
+	if a.PrintConfig && a.WriteConfig {
+		return errors.New("--print-config only prints; to save without running, use --write-config --dry-run")
+	}
+	if a.PrintConfig {
+		_, err = fmt.Fprint(a.console.Out, l.Config.Print())
+		return err
+	}
+	inv.JSON, inv.WriteConfig, inv.Slurm, inv.Task.Args = a.JSON, a.WriteConfig, a.Slurm, a.rest
+	a.exit, err = l.Run(a.ctx, inv)
+	return err
+}

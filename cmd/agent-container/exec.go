@@ -1,0 +1,35 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/launch"
+	"github.com/agent-container/agent-container/internal/plan"
+)
+
+type execCmd struct {
+	Words []string `arg:"" optional:"" name:"command" sep:"none" help:"The command; put -- before it if it has flags."`
+}
+
+func (c *execCmd) Run(a *app) error {
+	if len(c.Words) > 0 && len(a.rest) > 0 {
+		return fmt.Errorf("%s comes before --; put the whole command after it, and name an agent with --agent", console.Quote(c.Words...))
+	}
+	if a.Prompt+a.PromptFile != "" {
+		return errors.New("exec takes no prompt; put -- before the command, or drop exec to run the agent")
+	}
+	a.rest = append(c.Words, a.rest...)
+	l, err := a.launcher()
+	if err != nil {
+		return err
+	}
+	inv := launch.Invocation{Task: plan.Task{Exec: true}}
+	if l.Config.Agent != "" {
+		if inv.Agent, err = a.agent(l); err != nil {
+			return err
+		}
+	}
+	return a.invoke(l, inv)
+}

@@ -1,0 +1,90 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/launch"
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/prompt"
+	"github.com/agent-container/agent-container/vendors"
+)
+
+type runCmd struct {
+	Words []string `arg:"" optional:"" name:"agent-workspace-prompt" sep:"none" help:"[AGENT] [WORKSPACE [PROMPT...]]"`
+}
+
+func (c *runCmd) Run(a *app) error {
+	words, err := a.takeAgentAndWorkspace(c.Words)
+	if err != nil {
+		return err
+	}
+	l, err := a.launcher()
+	if err != nil {
+		return err
+	}
+	inv := launch.Invocation{Task: plan.Task{TUI: a.TUI, Verbose: a.Verbose}, SaveFirstRun: true}
+	if inv.Agent, err = a.agent(l); err != nil {
+		return err
+	}
+	source := prompt.Source{Words: words, Flag: a.Prompt, File: a.PromptFile}
+	// With arguments of its own, the agent may want the input for itself.
+	source.Piped = !a.TUI && !a.DryRun && !a.PrintConfig && len(a.rest)+len(l.Config.AgentArgs) == 0
+	if inv.Task.Prompt, err = source.Read(a.console); err != nil {
+		return err
+	}
+	inv.Output = strings.ToLower(a.Output)
+	if !slices.Contains([]string{"", "pretty", "text", "json"}, inv.Output) {
+		return fmt.Errorf("--output: %q is not pretty, text or json", a.Output)
+	}
+	if inv.Output == "" && console.IsTerminal(a.console.Out) && inv.Agent.Modes.Stream.TakesPrompt() {
+		inv.Output = "pretty"
+	}
+	inv.Task.Stream = inv.Task.Prompt != "" && !a.TUI && cmp.Or(inv.Output, "text") != "text"
+	return a.invoke(l, inv)
+}
+
+// takeAgentAndWorkspace turns the leading words into settings, and returns the rest.
+func (a *app) takeAgentAndWorkspace(words []string) ([]string, error) {
+	if len(words) > 0 && a.catalog.Find(words[0]) != nil {
+		if a.Agent != "" && a.catalog.Find(a.Agent) != a.catalog.Find(words[0]) {
+			return nil, fmt.Errorf("both %s and --agent %s are named; keep one, or write ./%[1]s for a directory", words[0], a.Agent)
+		}
+		a.Agent, words = cmp.Or(a.Agent, words[0]), words[1:]
+	}
+	if len(words) == 0 {
+		return nil, nil
+	}
+	if !paths.IsDir(words[0]) {
+		hint := ""
+		if closest := console.Closest(words[0], append(a.catalog.Names(), commandNames()...)); closest != "" {
+			hint = "did you mean " + closest + "? Otherwise "
+		}
+		return nil, errors.New(console.Line(fmt.Sprintf("the workspace %.200q is not a directory; %sif it is a prompt, give it with -p", words[0], hint)))
+	}
+	a.WorkspaceRoot = words[0]
+	return words[1:], nil
+}
+
+// runAsAgent serves a link named after an agent: every argument is the agent's, and nothing is saved.
+func (a *app) runAsAgent(vendor *vendors.Vendor, args []string) error {
+	l, err := a.launcher()
+	if err == nil && a.catalog.Find(l.Config.Agent) != vendor { // else the config's pinned version applies
+		a.Agent = vendor.Name
+		l, err = a.launcher()
+	}
+	if err != nil {
+		return err
+	}
+	agent, err := a.agent(l)
+	if err != nil {
+		return err
+	}
+	a.rest = args
+	return a.invoke(l, launch.Invocation{Agent: agent, Task: plan.Task{AsAgent: true}})
+}

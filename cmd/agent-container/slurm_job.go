@@ -1,0 +1,13 @@
+package main
+
+import "github.com/agent-container/agent-container/internal/launch"
+
+// slurmJobCmd is what --slurm runs on the compute node.
+type slurmJobCmd struct {
+	File string `arg:""`
+}
+
+func (c *slurmJobCmd) Run(a *app) (err error) {
+	a.exit, err = launch.RunJob(a.ctx, c.File, a.console)
+	return err
+}

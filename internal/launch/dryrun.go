@@ -1,0 +1,135 @@
+package launch
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/plan"
+)
+
+// description is what --dry-run prints. It holds no secret.
+type description struct {
+	Config        string          `json:"config"`
+	Agent         string          `json:"agent"`
+	Engine        string          `json:"engine"`
+	EngineReason  string          `json:"engine_reason"`
+	Image         string          `json:"image"`
+	Packages      []string        `json:"packages"`
+	Workdir       string          `json:"workdir"`
+	Mounts        []backend.Mount `json:"mounts"`
+	Variables     []string        `json:"variables"`
+	Git           string          `json:"git"`
+	Network       string          `json:"network"`
+	AllowHosts    []string        `json:"allow_hosts"`
+	Publish       []string        `json:"publish"`
+	HostPorts     []string        `json:"host_ports"`
+	Keys          string          `json:"keys"`
+	BrokeredTo    []string        `json:"brokered_to"`
+	Approvals     []string        `json:"approvals_needed"`
+	Notes         []string        `json:"notes"`
+	Command       []string        `json:"command"`
+	EngineCommand []string        `json:"engine_command"`
+	SlurmCommand  []string        `json:"slurm_command,omitempty"`
+}
+
+// list keeps an empty list from becoming null in JSON.
+func list(lists ...[]string) []string { return append([]string{}, slices.Concat(lists...)...) }
+
+func (l *Launcher) describe(sandbox *Sandbox, pending []config.Grant, inv Invocation) description {
+	cfg := l.Config
+	prepared := plan.Prepared{Guest: filepath.Join(l.Cache.Current(l.guestKey()), "guest"), Scratch: filepath.Join(l.scratchBase(), "run-ID")}
+	image := plan.Image(cfg.Settings, l.Engine.Name)
+	d := description{
+		Engine: l.Engine.Name, EngineReason: l.Engine.Why, Image: image.Ref, Packages: list(cfg.Packages), Workdir: sandbox.Workdir,
+		Variables: sandbox.VariableNames(), Git: cfg.Git, Network: cfg.Network, Keys: cfg.Keys,
+		AllowHosts: list(cfg.AllowHosts), Publish: list(cfg.Publish), HostPorts: list(cfg.HostPorts),
+		BrokeredTo: list(), Approvals: list(), Notes: list(l.Notes(sandbox)), Command: sandbox.ShownCommand(),
+	}
+	if cfg.Project.Exists {
+		d.Config = cfg.Project.Path
+	}
+	if cfg.Image == "toolbox" {
+		d.Image = "toolbox, built on " + image.Ref
+	}
+	if inv.Agent != nil {
+		d.Agent, prepared.Agent = strings.TrimSuffix(inv.Agent.Name+"@"+inv.Agent.Version, "@"), l.Cache.Current(AgentKey(inv.Agent))
+	}
+	if cfg.Network == "allowlist" {
+		d.AllowHosts = list(sandbox.Policy.PublicHosts, cfg.AllowHosts)
+	}
+	for _, listener := range sandbox.Listeners {
+		if listener.Broker != nil {
+			d.BrokeredTo = append(d.BrokeredTo, listener.Broker.Upstream.Scheme+"://"+listener.Broker.Upstream.Host)
+		}
+	}
+	for _, grant := range pending {
+		d.Approvals = append(d.Approvals, grant.Text)
+	}
+	spec := sandbox.Spec(prepared)
+	spec.RawArgs = l.Engine.rawArgs(cfg)
+	d.Mounts, d.EngineCommand = spec.Mounts, l.Engine.Describe(image, spec)
+	if inv.Slurm {
+		d.SlurmCommand = l.srunCommand(sandbox, filepath.Join(l.jobsDir(), "ID.json"))
+	}
+	return d
+}
+
+func (d description) write(out io.Writer, asJSON bool) error {
+	if asJSON {
+		encoder := json.NewEncoder(out)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(d)
+	}
+	var text strings.Builder
+	row := func(label string, values ...string) {
+		if value := strings.Join(values, " "); value != "" {
+			fmt.Fprintf(&text, "%s %s\n", console.Paint(out, console.Bold, fmt.Sprintf("%-11s", label)), console.Line(value))
+		}
+	}
+	row("config", d.Config)
+	row("agent", d.Agent)
+	row("engine", d.Engine, "("+d.EngineReason+")")
+	row("image", d.Image)
+	row("packages", d.Packages...)
+	row("workdir", d.Workdir)
+	row("git", d.Git)
+	row("network", d.Network)
+	row("allowed", d.AllowHosts...)
+	row("publish", d.Publish...)
+	row("host ports", d.HostPorts...)
+	row("keys", d.Keys)
+	row("brokered to", d.BrokeredTo...)
+	row("variables", d.Variables...)
+	row("command", console.Quote(d.Command...))
+
+	text.WriteString("\n" + console.Paint(out, console.Bold, "mounts") + "\n")
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, mount := range d.Mounts {
+		reason := mount.Reason
+		if mount.Source != mount.Target && !strings.Contains(mount.Source, "/run-ID/") {
+			reason += ", from " + mount.Source
+		}
+		fmt.Fprintf(table, "  %s\t%s\t%s\n", map[bool]string{true: "ro", false: "rw"}[mount.ReadOnly], console.Line(mount.Target), console.Line(reason))
+	}
+	_ = table.Flush()
+	section := func(title string, lines ...string) {
+		if len(lines) > 0 && lines[0] != "" {
+			fmt.Fprintf(&text, "\n%s\n  %s\n", console.Paint(out, console.Bold, title), console.Text(strings.Join(lines, "\n  ")))
+		}
+	}
+	section("needs approval (`agent-container trust`) to", d.Approvals...)
+	section("notes", d.Notes...)
+	section("engine command", console.Quote(d.EngineCommand...))
+	section("slurm command", console.Quote(d.SlurmCommand...))
+	_, err := io.WriteString(out, text.String())
+	return err
+}

@@ -1,0 +1,152 @@
+package launch
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/session"
+	"github.com/agent-container/agent-container/internal/textfile"
+	"github.com/agent-container/agent-container/vendors"
+)
+
+// lacksInstaller is the exit code of an install in an image without the programs that it needs.
+const lacksInstaller = 127
+
+const installerHome = "/.agent-container/installer"
+
+// AgentKey is the agent's entry in the cache. A vendor that installs differently gets another.
+func AgentKey(agent *vendors.Agent) string {
+	return fmt.Sprintf("agents/%s-%s-%s-%.8s", agent.Name, cmp.Or(agent.Version, "latest"), runtime.GOARCH,
+		paths.Digest(agent.Install.NPM, agent.Install.Script, agent.Install.Binary))
+}
+
+// PrepareAgent returns the agent's directory in the cache. image is the run's, which installs it if it can.
+func (l *Launcher) PrepareAgent(ctx context.Context, agent *vendors.Agent, image string, update bool) (string, error) {
+	return l.Cache.Ensure(ctx, AgentKey(agent), update, func(out, work string) (string, error) {
+		l.Console.Say("installing %s into %s; this is done once", agent.Title, l.Cache.Dir)
+		errand, needs := l.installErrand(agent, out, work)
+		ref := plan.Image(l.Config.Settings, l.Engine.Name).Ref
+		isDefault := ref == plan.Image(config.Settings{}, l.Engine.Name).Ref
+		if ref == backend.HostImage {
+			errand = l.withHostPrograms(errand, needs)
+		}
+		_, err := l.Errand(ctx, l.Engine.Start, image, errand)
+		if exit, ok := errors.AsType[session.ExitError](err); ok && exit.Code == lacksInstaller && !isDefault {
+			l.Console.Say("this image lacks %s, so the default image installs %s", strings.Join(needs, " or "), agent.Name)
+			errand, _ = l.installErrand(agent, out, work)
+			if image, err = l.PrepareImage(ctx, config.Settings{}, false); err == nil {
+				_, err = l.Errand(ctx, l.Engine.Start, image, errand)
+			}
+		}
+		version := ""
+		if err == nil {
+			version, err = l.finishInstall(ctx, agent, image, errand, out)
+		}
+		if err != nil {
+			// Flattened, so that the installer's exit code does not become ours.
+			return "", fmt.Errorf("cannot install %s: %s\nnothing was kept; check the version, and this host's network and HTTPS_PROXY", agent.Name, err.Error())
+		}
+		return version, nil
+	})
+}
+
+func (l *Launcher) installErrand(agent *vendors.Agent, out, work string) (errand plan.Errand, needs []string) {
+	script, needs := agent.Install.Script, agent.Install.Needs
+	if agent.Install.NPM != "" {
+		// The platform's package holds the native binary, so no package script has to run.
+		script, needs = `npm install --prefix "$PREFIX" --ignore-scripts --no-audit --no-fund --no-package-lock --no-update-notifier --loglevel=error `+
+			console.Quote(agent.Install.NPM)+`"@${VERSION:-latest}"`, []string{"node", "npm"}
+	}
+	for _, program := range needs {
+		script = fmt.Sprintf("command -v %[1]s >/dev/null || { echo %[1]s: not found; exit %d; }\n%s", console.Quote(program), lacksInstaller, script)
+	}
+	env := l.installerEnv(agent.Install.Env)
+	env["PREFIX"], env["VERSION"], env["HOME"], env["TMPDIR"] = plan.InsideAgent, agent.Version, installerHome, installerHome
+	return plan.Errand{
+		Script: script, Env: env,
+		Mounts: []backend.Mount{{Source: out, Target: plan.InsideAgent}, {Source: work, Target: installerHome}},
+	}, needs
+}
+
+// installerEnv passes on the site's mirrors, and no login.
+func (l *Launcher) installerEnv(more []string) map[string]string {
+	env := map[string]string{}
+	npmrc, _ := textfile.Read(filepath.Join(l.Config.Dirs.Home, ".npmrc"), textfile.MiB)
+	for line := range strings.Lines(npmrc) {
+		if key, value, _ := strings.Cut(line, "="); strings.TrimSpace(key) == "registry" {
+			env["npm_config_registry"] = strings.Trim(strings.TrimSpace(value), `"'`)
+		}
+	}
+	if mirror := cmp.Or(l.Host.Env["npm_config_registry"], l.Host.Env["NPM_CONFIG_REGISTRY"]); mirror != "" {
+		env["npm_config_registry"] = mirror
+	}
+	for _, name := range slices.Concat(plan.RecipeVariables, more) {
+		if value := l.Host.Env[name]; value != "" {
+			env[name] = value
+		}
+	}
+	return env
+}
+
+// withHostPrograms lets the host image use an installer that a module, nvm or conda put on PATH.
+func (l *Launcher) withHostPrograms(errand plan.Errand, needs []string) plan.Errand {
+	errand.HostImage = true
+	for _, program := range needs {
+		path, err := exec.LookPath(program)
+		if program == "npm" || err != nil { // npm is a link into node's prefix
+			continue
+		}
+		bin := filepath.Dir(paths.Real(path))
+		prefix := filepath.Dir(bin)
+		if !paths.WithinAny(bin, backend.HostProgramDirs) && !paths.Within(paths.Real(l.Config.Dirs.Home), prefix) && filepath.Base(prefix) != ".local" {
+			errand.Path = append(errand.Path, bin)
+			errand.Mounts = append(errand.Mounts, backend.Mount{Source: prefix, Target: prefix, ReadOnly: true})
+		}
+	}
+	return errand
+}
+
+// finishInstall links the binary as bin/NAME, and runs it to learn its version.
+func (l *Launcher) finishInstall(ctx context.Context, agent *vendors.Agent, image string, errand plan.Errand, out string) (string, error) {
+	root, err := os.OpenRoot(out)
+	if err != nil {
+		return "", err
+	}
+	defer root.Close()
+	for _, unused := range agent.Install.Prune {
+		if err := root.RemoveAll(unused); err != nil {
+			return "", err
+		}
+	}
+	binaries, _ := doublestar.Glob(root.FS(), agent.Install.Binary)
+	if len(binaries) == 0 {
+		return "", fmt.Errorf("the installer left no %s", agent.Install.Binary)
+	}
+	link := filepath.Join("bin", agent.Name)
+	if binaries[0] != link {
+		if err := errors.Join(root.MkdirAll("bin", 0o755), root.RemoveAll(link), root.Symlink(filepath.Join("..", binaries[0]), link)); err != nil {
+			return "", err
+		}
+	}
+	errand.Script, errand.Offline = console.Quote(filepath.Join(plan.InsideAgent, link))+" --version", true
+	output, err := l.Errand(ctx, l.Engine.Start, image, errand)
+	version := regexp.MustCompile(`\d+\.\d+(\.\d+)*(-[\w.]*\w)?`).FindString(output)
+	return cmp.Or(version, "unknown-"+strings.ToLower(rand.Text()[:6])), err
+}

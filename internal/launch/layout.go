@@ -1,0 +1,149 @@
+package launch
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/agent-container/agent-container/internal/plan"
+)
+
+// makePrivate creates dir, and closes it to others. It keeps setgid, which group quotas rely on.
+func makePrivate(dir string) error {
+	info, err := os.Stat(dir)
+	if err != nil {
+		return os.MkdirAll(dir, 0o700)
+	}
+	if info.Mode().Perm()&0o077 != 0 {
+		if err := os.Chmod(dir, info.Mode()&^0o077); err != nil {
+			return fmt.Errorf("%w; an agent's home must be a directory of your own, so choose another", err)
+		}
+	}
+	return nil
+}
+
+// layOut writes the generated files, the mount points and the first-run files.
+func (l *Launcher) layOut(p *plan.Plan, prepared plan.Prepared, run *scratch) error {
+	if err := writeFiles(prepared.FilesDir(), p.Files); err != nil {
+		return l.explainScratch(err)
+	}
+	var temporary []plan.Stub
+	for _, stub := range p.Stubs {
+		stub.Root = prepared.Source(stub.Root)
+		created, err := makeStub(stub)
+		if !stub.Keep && len(created) > 0 {
+			temporary = append(temporary, created...)
+			err = errors.Join(err, run.recordStubs(temporary))
+		}
+		if err != nil {
+			return l.explainData(err)
+		}
+	}
+	for _, seed := range p.Seeds {
+		if err := writeSeed(seed); err != nil {
+			return l.explainData(err)
+		}
+	}
+	return nil
+}
+
+func writeFiles(dir string, files map[string]string) error {
+	problems := []error{os.Mkdir(dir, 0o755)}
+	for name, content := range files {
+		path, mode := filepath.Join(dir, name), fs.FileMode(0o644)
+		if strings.HasSuffix(name, "/") {
+			problems = append(problems, os.MkdirAll(path, 0o755))
+			continue
+		}
+		if strings.HasPrefix(content, "#!") {
+			mode = 0o755
+		}
+		problems = append(problems, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), mode))
+	}
+	return errors.Join(problems...)
+}
+
+// makeStub creates a mount point where the agent may have written, and returns each part that it created.
+func makeStub(stub plan.Stub) (created []plan.Stub, err error) {
+	root, err := os.OpenRoot(stub.Root)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	name := ""
+	for part := range strings.SplitSeq(filepath.Clean(stub.Name), "/") {
+		name = filepath.Join(name, part)
+		path, wantDir := filepath.Join(stub.Root, name), stub.IsDir || name != filepath.Clean(stub.Name)
+		info, err := root.Lstat(name)
+		if errors.Is(err, fs.ErrNotExist) && !stub.MustExist {
+			if err = create(root, name, wantDir); err == nil {
+				created = append(created, plan.Stub{Root: stub.Root, Name: name, IsDir: wantDir})
+				continue
+			} else if errors.Is(err, fs.ErrExist) { // another run was quicker
+				info, err = root.Lstat(name)
+			}
+		}
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return created, fmt.Errorf("%q is needed as a mount point, inside a read-only directory; create it, or mount elsewhere", path)
+		case err != nil:
+			return created, fmt.Errorf("%s: %w", stub.Root, err)
+		case info.Mode()&fs.ModeSymlink != 0:
+			return created, fmt.Errorf("%q is a link where a mount point is needed, and the engine would follow it; remove the link", path)
+		case info.IsDir() != wantDir:
+			return created, fmt.Errorf("%q is in the way of a mount point; move it", path)
+		}
+	}
+	return created, nil
+}
+
+func create(root *os.Root, name string, isDir bool) error {
+	if isDir {
+		return root.Mkdir(name, 0o777)
+	}
+	file, err := root.OpenFile(name, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+// removeStubs removes only what is still empty.
+func removeStubs(stubs []plan.Stub) {
+	for _, stub := range slices.Backward(stubs) {
+		root, err := os.OpenRoot(stub.Root)
+		if err != nil {
+			continue
+		}
+		if info, err := root.Lstat(stub.Name); err == nil && (info.IsDir() || info.Mode().IsRegular() && info.Size() == 0) {
+			_ = root.Remove(stub.Name)
+		}
+		_ = root.Close()
+	}
+}
+
+// writeSeed overwrites nothing, and never shows half a file to a concurrent run.
+func writeSeed(seed plan.Seed) error {
+	root, err := os.OpenRoot(seed.Root)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if _, err := root.Lstat(seed.Name); !errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	staged := seed.Name + "." + rand.Text()
+	defer func() { _ = root.Remove(staged) }()
+	if err := errors.Join(root.MkdirAll(filepath.Dir(seed.Name), 0o700), root.WriteFile(staged, []byte(seed.Content), 0o600)); err != nil {
+		return err
+	}
+	if err := root.Link(staged, seed.Name); err != nil && !errors.Is(err, fs.ErrExist) {
+		return root.Rename(staged, seed.Name) // some parallel filesystems have no hard links
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+package session
+
+import (
+	"fmt"
+	"net"
+	"os"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/wire"
+)
+
+// serveListeners returns the handler for connections that leave the sandbox.
+func (s *Session) serveListeners() func(index uint16, conn net.Conn) {
+	var servers []func(net.Conn)
+	for _, listener := range s.Plan.Listeners {
+		switch {
+		case listener.Broker != nil:
+			servers = append(servers, s.Gateway.Broker(*listener.Broker))
+		case listener.HostPort != 0:
+			servers = append(servers, func(conn net.Conn) { s.Gateway.ServeHostPort(listener.HostPort, conn) })
+		default:
+			servers = append(servers, s.Gateway.ServeProxy)
+		}
+	}
+	return func(index uint16, conn net.Conn) {
+		if int(index) < len(servers) {
+			servers[index](conn)
+		}
+	}
+}
+
+// publisher holds the host ports that lead inside.
+type publisher struct {
+	listeners []net.Listener
+	inside    []uint16
+}
+
+// reserve comes before the container starts, so that a taken port costs nothing.
+func (p *publisher) reserve(published []string) error {
+	for _, ports := range published {
+		host, inside, _ := config.ParsePorts(ports)
+		if _, err := p.listen(host, inside); err != nil {
+			return fmt.Errorf("publish: %w; choose another host port, as in --publish %d:%d", err, 20000+host%10000, inside)
+		}
+	}
+	return nil
+}
+
+func (p *publisher) listen(host, inside uint16) (net.Listener, error) {
+	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(host)})
+	if err == nil {
+		p.listeners, p.inside = append(p.listeners, listener), append(p.inside, inside)
+	}
+	return listener, err
+}
+
+func (p *publisher) forward(mux *yamux.Session) {
+	for i, listener := range p.listeners {
+		go wire.Forward(listener, mux, p.inside[i])
+	}
+}
+
+func (p *publisher) close() {
+	for _, listener := range p.listeners {
+		_ = listener.Close()
+	}
+}
+
+// forwardCallback lets the browser reach a port that a login has opened.
+func (s *Session) forwardCallback(port uint16) {
+	const maxCallbacks = 4
+	if !s.Plan.ForwardsCallbacks() || len(s.ports.listeners) >= len(s.Plan.Publish)+maxCallbacks {
+		return
+	}
+	listener, err := s.ports.listen(port, port)
+	if err != nil {
+		s.say("the browser cannot call back: %v; end whatever uses that port, or sign in with a code", err)
+		return
+	}
+	go wire.Forward(listener, s.mux, port)
+	if os.Getenv("SSH_CONNECTION") != "" {
+		host, _ := os.Hostname()
+		s.say("if the browser has to call back, first run this on your own computer:\n  ssh -N -L %[1]d:127.0.0.1:%[1]d %s@%s", port, s.Plan.User.Name, host)
+	}
+}

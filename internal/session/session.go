@@ -1,0 +1,257 @@
+// Package session is the launcher's end of a running sandbox: it drives the guest,
+// carries the command's streams and signals, and serves the gateway.
+package session
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/gateway"
+	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/wire"
+)
+
+const (
+	// startTimeout is long because an engine without FUSE unpacks the image on every start.
+	startTimeout = 10 * time.Minute
+	// grace is how long a command has to end once it is asked to.
+	grace = 5 * time.Second
+	// maxEventBytes bounds what a guest can make us read; it is not trusted.
+	maxEventBytes = 16 << 20
+)
+
+// Session is one run of a plan.
+type Session struct {
+	Plan    *plan.Plan
+	Spec    backend.Spec
+	Start   backend.Starter
+	Gateway *gateway.Gateway
+	// Streams are the command's. In may be nil.
+	Streams console.Console
+	// Console is for the launcher's own messages.
+	Console console.Console
+	// Foreground hands this process's signals and terminal to the command.
+	Foreground bool
+
+	mux     *yamux.Session
+	sending sync.Mutex
+	orders  *gob.Encoder
+	events  chan wire.Event
+	ports   publisher
+	tty     *terminal
+}
+
+// ExitError is a failure that has an exit code of its own, such as a command that was not found.
+type ExitError struct {
+	Code int
+	Text string
+}
+
+func (e ExitError) Error() string { return e.Text }
+
+// EngineError means that the container did not start, or ended under the command.
+type EngineError struct{ error }
+
+// Run returns the command's exit code once nothing runs in the sandbox any more.
+func (s *Session) Run(ctx context.Context) (int, error) {
+	defer s.ports.close()
+	if err := s.ports.reserve(s.Plan.Publish); err != nil {
+		return 0, err
+	}
+	container, err := s.Start(ctx, s.Spec)
+	if err != nil {
+		return 0, s.engineError("the sandbox did not start", err.Error())
+	}
+	if s.mux, err = yamux.Client(container, wire.Config()); err != nil {
+		return 0, errors.Join(err, container.Close())
+	}
+	defer s.mux.Close()
+
+	code, err := s.drive(ctx)
+	s.tty.restore()
+	if err == nil {
+		return code, nil
+	}
+	said := container.Abort()
+	if lost, ok := errors.AsType[lostError](err); ok {
+		return 0, s.engineError(string(lost), said)
+	}
+	return 0, err
+}
+
+// lostError is a stream that ended or stayed silent; the engine's output says why.
+type lostError string
+
+func (e lostError) Error() string { return string(e) }
+
+const noNamespace = "this host does not give the sandbox a network of its own; run with --network host, which shares the host's"
+
+func (s *Session) engineError(what, said string) error {
+	next := "`agent-container doctor` checks the usual causes"
+	if lower := strings.ToLower(said); !s.Spec.HostNetwork && (strings.Contains(lower, "network namespace") || wire.NetworkNamespacesForbidden()) {
+		next = noNamespace
+	}
+	return EngineError{fmt.Errorf("%s\n%s", strings.TrimSuffix(what+": "+said, ": "), next)}
+}
+
+func (s *Session) drive(ctx context.Context) (int, error) {
+	var control, stdin, stdout, stderr net.Conn
+	for _, stream := range []*net.Conn{&control, &stdin, &stdout, &stderr} {
+		var err error
+		if *stream, err = s.mux.Open(); err != nil {
+			return 0, lostError("the sandbox did not start")
+		}
+	}
+	s.orders, s.events = gob.NewEncoder(control), make(chan wire.Event)
+	go s.readEvents(control)
+	go s.send(s.setup()) // a large one blocks until the guest reads
+	ports, err := s.awaitReady(ctx)
+	if err != nil {
+		return 0, err
+	}
+	go wire.Serve(s.mux, s.serveListeners())
+	s.ports.forward(s.mux)
+
+	command, input := s.Plan.Command(ports)
+	signals := s.attach(&command, input == nil)
+	defer signals.release()
+	s.send(command)
+
+	go s.feed(stdin, input)
+	var output sync.WaitGroup
+	output.Go(func() { s.drain(s.Streams.Out, stdout) })
+	output.Go(func() { s.drain(s.Streams.Err, stderr) })
+	code, err := s.supervise(ctx, signals)
+	if err != nil {
+		_ = s.mux.Close()
+	}
+	output.Wait()
+	return code, err
+}
+
+func (s *Session) send(message any) {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	_ = s.orders.Encode(message) // a lost stream shows as the end of events
+}
+
+func (s *Session) readEvents(control net.Conn) {
+	defer close(s.events)
+	for decoder := gob.NewDecoder(io.LimitReader(control, maxEventBytes)); ; {
+		var event wire.Event
+		if decoder.Decode(&event) != nil {
+			return
+		}
+		select {
+		case s.events <- event:
+		case <-s.mux.CloseChan():
+			return
+		}
+	}
+}
+
+func (s *Session) awaitReady(ctx context.Context) ([]uint16, error) {
+	select {
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	case <-time.After(startTimeout):
+		return nil, lostError("the sandbox did not start in " + startTimeout.String())
+	case event, open := <-s.events:
+		switch {
+		case !open:
+			return nil, lostError("the sandbox did not start")
+		case event.Kind == wire.ImageHangs:
+			return nil, backend.ErrImageHangs
+		case event.Kind == wire.SharedNetwork:
+			return nil, errors.New(noNamespace)
+		case event.Kind != wire.Ready || len(event.Ports) != len(s.Plan.Listeners):
+			return nil, errors.New(event.Text)
+		}
+		return event.Ports, nil
+	}
+}
+
+func (s *Session) supervise(ctx context.Context, signals *signals) (int, error) {
+	var deadline <-chan time.Time
+	terminate := func(signal string) {
+		s.signal(signal)
+		s.signal("SIGCONT")
+		if deadline == nil {
+			deadline = time.After(grace)
+		}
+	}
+	cancelled, killed := ctx.Done(), false
+	if s.Foreground { // signals arrive by name instead, and Ctrl-C need not end the command
+		cancelled = nil
+	}
+	for {
+		select {
+		case <-cancelled:
+			cancelled = nil
+			terminate("SIGTERM")
+		case <-deadline:
+			if killed {
+				return 0, lostError("the sandbox did not end when asked to")
+			}
+			s.signal("SIGKILL")
+			deadline, killed = time.After(grace), true
+		case received := <-signals.received:
+			s.pass(signals, received, terminate)
+		case event, open := <-s.events:
+			switch {
+			case !open:
+				return 0, lostError("the engine ended the sandbox while the command ran")
+			case event.Kind == wire.Exited:
+				return event.Code, nil
+			case event.Kind == wire.Failed && event.Code != 0:
+				return 0, ExitError{Code: event.Code, Text: event.Text}
+			case event.Kind == wire.Failed:
+				return 0, errors.New(event.Text)
+			case event.Kind == wire.Note:
+				s.say("%s", event.Text)
+			case event.Kind == wire.Listening && len(event.Ports) == 1:
+				s.forwardCallback(event.Ports[0])
+			case event.Kind == wire.Stopped:
+				s.suspend(signals)
+			}
+		}
+	}
+}
+
+func (s *Session) signal(name string) { s.send(wire.Order{Signal: name}) }
+
+// say speaks in the middle of a run, when the terminal may be raw.
+func (s *Session) say(format string, args ...any) {
+	s.tty.restore()
+	s.Console.Say(format, args...)
+	s.tty.takeOver()
+}
+
+func (s *Session) feed(stdin net.Conn, input *string) {
+	switch {
+	case input != nil:
+		_ = wire.Copy(stdin, strings.NewReader(*input))
+	case s.Streams.In != nil:
+		awaitForeground(s.Streams.In)
+		_ = wire.Copy(stdin, s.Streams.In)
+	}
+	_ = stdin.Close()
+}
+
+func (s *Session) drain(to io.Writer, from net.Conn) {
+	if wire.Copy(to, from) != nil { // as in `| head`
+		s.signal("SIGPIPE")
+		_, _ = io.Copy(io.Discard, from)
+	}
+}

@@ -1,0 +1,150 @@
+// Package slurm builds and runs Slurm's own commands. It schedules nothing.
+package slurm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/agent-container/agent-container/internal/console"
+)
+
+// jobOptions come before the user's, which may override them. Keys and modules travel in the environment.
+var jobOptions = []string{"--nodes=1", "--ntasks=1", "--export=ALL"}
+
+// Srun is the command that runs program once on a compute node.
+func Srun(userArgs []string, terminal bool, program ...string) []string {
+	mode := "--unbuffered"
+	if terminal {
+		mode = "--pty"
+	}
+	return slices.Concat([]string{"srun", "--job-name=agent-container", "--chdir=/", "--quit-on-interrupt", mode}, jobOptions, userArgs, program)
+}
+
+// Attend runs srun on the user's streams, and returns its exit code.
+func Attend(ctx context.Context, argv []string, con console.Console) (int, error) {
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), argv[0], argv[1:]...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = con.In, con.Out, con.Err
+	endWithParent(cmd)
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT)
+	defer signal.Stop(signals)
+	if err := cmd.Start(); err != nil {
+		return 0, explain(argv[0], err)
+	}
+	go func() { _ = cmd.Process.Signal(<-signals) }()
+	err := cmd.Wait()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		if status := exit.Sys().(syscall.WaitStatus); status.Signaled() {
+			return 128 + int(status.Signal()), nil
+		}
+		return exit.ExitCode(), nil
+	}
+	return 0, err
+}
+
+func explain(program string, err error) error {
+	if errors.Is(err, exec.ErrNotFound) {
+		return fmt.Errorf("%s is not on PATH; use a Slurm login node (try `module load slurm`), or drop --slurm", program)
+	}
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return fmt.Errorf("%s: %s", program, strings.TrimSpace(string(exit.Stderr)))
+	}
+	return err
+}
+
+func output(ctx context.Context, input string, argv ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.Stdin = strings.NewReader(input)
+	// SQUEUE_STATES and the like would hide jobs from us.
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "SQUEUE_") || strings.HasPrefix(variable, "SCANCEL_")
+	})
+	out, err := cmd.Output()
+	return strings.TrimSpace(string(out)), explain(argv[0], err)
+}
+
+// MaxArraySize is the most elements that the site allows in one array.
+func MaxArraySize(ctx context.Context) (int, error) {
+	config, err := output(ctx, "", "scontrol", "show", "config")
+	if err != nil {
+		return 0, err
+	}
+	limit := 0
+	for _, match := range regexp.MustCompile(`(?i)(?:MaxArraySize\s*= |max_array_tasks=)(\d+)`).FindAllStringSubmatch(config, -1) {
+		if size, _ := strconv.Atoi(match[1]); limit == 0 || size < limit {
+			limit = size
+		}
+	}
+	if limit == 0 {
+		return 0, errors.New("this cluster allows no job arrays; run the batch with --jobs inside one job")
+	}
+	return limit, nil
+}
+
+// Array is a job array to submit.
+type Array struct {
+	Name     string
+	Size     int
+	Parallel int    // 0 leaves it to Slurm
+	LogDir   string // also the working directory
+	UserArgs []string
+	// Program gets the element's index as its last argument.
+	Program []string
+}
+
+// Command is the sbatch command, which reads the script from standard input.
+func (a Array) Command() []string {
+	indexes := fmt.Sprintf("--array=0-%d", a.Size-1)
+	if a.Parallel > 0 {
+		indexes += "%" + strconv.Itoa(a.Parallel)
+	}
+	// Ours come last: Slurm follows links when it opens a log, so logs must stay out of the agent's reach.
+	return slices.Concat([]string{"sbatch"}, jobOptions, a.UserArgs, []string{
+		"--parsable", "--job-name=" + a.Name, indexes, "--chdir=" + a.LogDir, "--output=slurm-%A_%a.out", "--error=slurm-%A_%a.out",
+	})
+}
+
+// Submit returns the job's id. The script holds no text of the user's but paths.
+func (a Array) Submit(ctx context.Context) (string, error) {
+	var words []string
+	for _, word := range a.Program {
+		words = append(words, "'"+strings.ReplaceAll(word, "'", `'\''`)+"'")
+	}
+	answer, err := output(ctx, "#!/bin/sh\nexec "+strings.Join(words, " ")+` "$SLURM_ARRAY_TASK_ID"`+"\n", a.Command()...)
+	if err != nil {
+		return "", fmt.Errorf("%w\ncheck slurm_args against your site's partitions and limits", err)
+	}
+	id, _, _ := strings.Cut(answer[strings.LastIndex(answer, "\n")+1:], ";")
+	return id, nil
+}
+
+// Live returns which elements of the named arrays are queued or running, as JOB_INDEX.
+func Live(ctx context.Context, name string) (map[string]bool, error) {
+	listing, err := output(ctx, "", "squeue", "--noheader", "--array", "--all", "--name="+name, "--format=%F_%K")
+	live := map[string]bool{}
+	for element := range strings.FieldsSeq(listing) {
+		live[element] = true
+	}
+	return live, err
+}
+
+// Cancel ends the user's jobs of that name.
+func Cancel(ctx context.Context, name string) error {
+	_, err := output(ctx, "", "scancel", "--name="+name, "--user="+strconv.Itoa(os.Getuid()))
+	return err
+}
+
+// Ping returns what the controller says of itself.
+func Ping(ctx context.Context) (string, error) { return output(ctx, "", "scontrol", "ping") }
