@@ -55,12 +55,17 @@ type Image struct {
 	// Script, if not empty, is run once as root on top of Ref.
 	Script string
 	Update bool
+	// CachedOnly returns ErrNotCached rather than fetching or building.
+	CachedOnly bool
 	// Run calls start and runs script in the container. With no script it checks that the guest answers.
 	Run func(ctx context.Context, start Starter, script string) error
 }
 
 // Starter is Start for an image that is still being prepared.
 type Starter func(ctx context.Context, spec Spec) (Container, error)
+
+// ErrNotCached is the answer to Image.CachedOnly.
+var ErrNotCached = errors.New("the image is not prepared")
 
 // ErrImageHangs means that the image was mounted but its filesystem does not answer.
 var ErrImageHangs = errors.New("the image's filesystem does not answer: squashfuse hangs like this with libfuse 3.18. " +

@@ -162,6 +162,13 @@ func switchesAgent(lower, upper Settings) bool {
 	return from != "" && to != "" && from != to
 }
 
+// ForAgent returns the config as if the agent had been named by flag.
+func (c *Config) ForAgent(agent string) *Config {
+	switched := *c
+	switched.Settings = overlay(c.Settings, Settings{Agent: agent})
+	return &switched
+}
+
 // Print renders the settings as a config file, without the values of variables.
 func (s Settings) Print() string {
 	var out strings.Builder

@@ -93,9 +93,14 @@ type Agent struct {
 	Version string
 }
 
+func (a *Agent) String() string { return strings.TrimSuffix(a.Name+"@"+a.Version, "@") }
+
 // Get is Find with the version, and an error for an unknown name.
 func (c Catalog) Get(agent string) (*Agent, error) {
 	name, version, _ := strings.Cut(agent, "@")
+	if version != "" && !config.IsName(strings.ReplaceAll(version, "+", ".")) { // else it could name another package
+		return nil, fmt.Errorf("%q is not a version; write NAME@1.2.3", version)
+	}
 	if vendor := c.Find(name); vendor != nil {
 		return &Agent{Vendor: vendor, Version: version}, nil
 	}

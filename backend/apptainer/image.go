@@ -72,6 +72,9 @@ func (b *Backend) Prepare(ctx context.Context, image backend.Image) (string, err
 	if image.Ref == backend.HostImage {
 		return image.Ref, nil
 	}
+	if image.CachedOnly && !paths.Exists(b.expectedPath(image)) {
+		return "", backend.ErrNotCached
+	}
 	path := image.Ref
 	if !config.IsImageFile(path) {
 		key := cacheKey(uri(path))

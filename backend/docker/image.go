@@ -42,6 +42,9 @@ func (b *Backend) Prepare(ctx context.Context, wanted backend.Image) (string, er
 		return "", fmt.Errorf("%s is an image for Apptainer; use --engine apptainer, or a registry reference", ref)
 	}
 	fetch := func() error { return b.pull(ctx, ref) }
+	if wanted.CachedOnly {
+		fetch = func() error { return backend.ErrNotCached }
+	}
 	if wanted.Ref == backend.HostImage {
 		fetch = func() error { return b.importHostRoot(ctx, ref) }
 	}
@@ -154,6 +157,9 @@ func (b *Backend) importHostRoot(ctx context.Context, ref string) error {
 }
 
 func (b *Backend) build(ctx context.Context, base, tag string, wanted backend.Image) error {
+	if wanted.CachedOnly {
+		return backend.ErrNotCached
+	}
 	var builder string
 	err := wanted.Run(ctx, func(ctx context.Context, spec backend.Spec) (backend.Container, error) {
 		spec.Image, builder = base, containerName(spec.Scratch)

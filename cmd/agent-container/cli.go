@@ -22,12 +22,19 @@ const programName = "agent-container"
 
 // grammar is the whole command line. Settings are at the root, so every command takes them.
 type grammar struct {
-	Run      runCmd      `cmd:"" default:"withargs" help:"Run an agent (the default command)."`
-	Exec     execCmd     `cmd:"" help:"Run any command in the same sandbox; none: a shell."`
-	Login    loginCmd    `cmd:"" help:"Sign an agent in, also over SSH."`
-	Prepare  prepareCmd  `cmd:"" help:"Fetch the image and agents now, so later runs fetch nothing."`
-	Trust    trustCmd    `cmd:"" help:"Approve what this project's config asks for."`
-	SlurmJob slurmJobCmd `cmd:"" hidden:""`
+	Run        runCmd        `cmd:"" default:"withargs" help:"Run an agent (the default command)."`
+	Exec       execCmd       `cmd:"" help:"Run any command in the same sandbox; none: a shell."`
+	Login      loginCmd      `cmd:"" help:"Sign an agent in, also over SSH."`
+	Prepare    prepareCmd    `cmd:"" help:"Fetch the image and agents now, so later runs fetch nothing."`
+	Trust      trustCmd      `cmd:"" help:"Approve what this project's config asks for."`
+	Batch      batchCmd      `cmd:"" help:"Run many tasks, here or as a Slurm job array."`
+	Doctor     doctorCmd     `cmd:"" help:"Try everything that a run needs, and say how to fix it."`
+	Agents     agentsCmd     `cmd:"" help:"List the agents, with version and login."`
+	Clean      cleanCmd      `cmd:"" help:"Show disk use, and remove what is outdated."`
+	Completion completionCmd `cmd:"" help:"Print the completion script for bash, zsh or fish."`
+	Complete   completeCmd   `cmd:"" hidden:""`
+	Manual     manualCmd     `cmd:"" hidden:""`
+	SlurmJob   slurmJobCmd   `cmd:"" hidden:""`
 
 	Prompt     string `short:"p" group:"run" placeholder:"TEXT" type:"text" help:"Run headless with this prompt."`
 	PromptFile string `group:"run" placeholder:"FILE" help:"Read the prompt from a file; - is standard input."`
@@ -139,6 +146,21 @@ func (a *app) launcher() (*launch.Launcher, error) {
 	l := launch.New(cfg, a.catalog, a.console)
 	l.DryRun = a.DryRun
 	return l, nil
+}
+
+// admitted loads the settings for a command that plans no sandbox, and has them approved.
+func (a *app) admitted() (*launch.Launcher, error) {
+	l, err := a.launcher()
+	if err != nil {
+		return nil, err
+	}
+	return l, l.AdmitSettings(a.ctx)
+}
+
+func (a *app) failUnless(ok bool) {
+	if !ok {
+		a.exit = 1
+	}
 }
 
 // agent is the one that the settings name, or the default one.

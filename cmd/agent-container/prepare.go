@@ -13,7 +13,7 @@ type prepareCmd struct {
 }
 
 func (c *prepareCmd) Run(a *app) error {
-	l, err := a.launcher()
+	l, err := a.admitted()
 	if err != nil {
 		return err
 	}

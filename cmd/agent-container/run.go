@@ -15,6 +15,8 @@ import (
 	"github.com/agent-container/agent-container/vendors"
 )
 
+var outputForms = []string{"pretty", "text", "json"}
+
 type runCmd struct {
 	Words []string `arg:"" optional:"" name:"agent-workspace-prompt" sep:"none" help:"[AGENT] [WORKSPACE [PROMPT...]]"`
 }
@@ -39,7 +41,7 @@ func (c *runCmd) Run(a *app) error {
 		return err
 	}
 	inv.Output = strings.ToLower(a.Output)
-	if !slices.Contains([]string{"", "pretty", "text", "json"}, inv.Output) {
+	if inv.Output != "" && !slices.Contains(outputForms, inv.Output) {
 		return fmt.Errorf("--output: %q is not pretty, text or json", a.Output)
 	}
 	if inv.Output == "" && console.IsTerminal(a.console.Out) && inv.Agent.Modes.Stream.TakesPrompt() {

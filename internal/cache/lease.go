@@ -17,7 +17,7 @@ func (c Cache) leasePath(run string) string { return filepath.Join(c.Dir, "runs"
 
 // Lease tells Versions, on any node, that a run uses the given paths.
 func (c Cache) Lease(run string, used ...string) {
-	content := []byte(strings.Join(append([]string{self()}, used...), "\x00"))
+	content := []byte(strings.Join(append([]string{Self()}, used...), "\x00"))
 	if os.WriteFile(c.leasePath(run), content, 0o600) != nil && os.Mkdir(filepath.Dir(c.leasePath(run)), 0o700) == nil {
 		_ = os.WriteFile(c.leasePath(run), content, 0o600) // a cache that is read-only to us is not ours to clean
 	}
@@ -36,7 +36,7 @@ func (c Cache) Leased() (used []string) {
 			continue
 		}
 		content, _ := os.ReadFile(c.leasePath(run))
-		if fields := strings.Split(string(content), "\x00"); !diedHere(fields[0]) && time.Since(info.ModTime()) < leaseLife {
+		if fields := strings.Split(string(content), "\x00"); !DiedHere(fields[0]) && time.Since(info.ModTime()) < leaseLife {
 			used = append(used, fields[1:]...)
 		}
 	}
@@ -58,7 +58,7 @@ func (c Cache) Versions(used []string) (items []Item) {
 			dir := filepath.Join(c.Dir, key)
 			current, _ := c.Lookup(key)
 			builder, err := os.Readlink(lockPath(dir, highestLock(dir)))
-			building := err == nil && !diedHere(builder)
+			building := err == nil && !DiedHere(builder)
 			versions, _ := os.ReadDir(dir)
 			for _, version := range versions {
 				if path := filepath.Join(dir, version.Name()); version.IsDir() {
@@ -75,9 +75,13 @@ func (c Cache) Versions(used []string) (items []Item) {
 var Kinds = []string{"agents", "images", "guest"}
 
 // Remove deletes an item so that no run can find half of it.
-func (i Item) Remove() {
-	discard(i.Path)
+func (i Item) Remove() error {
 	if i.Current {
 		_ = os.Remove(filepath.Join(filepath.Dir(i.Path), currentLink))
 	}
+	if discard(i.Path); paths.Exists(i.Path) {
+		return paths.RemoveTree(i.Path) // for its error
+	}
+	_ = os.Remove(filepath.Dir(i.Path)) // if that was the last version
+	return nil
 }

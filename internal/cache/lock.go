@@ -35,14 +35,14 @@ func Lock(ctx context.Context, dir string, waiting func(owner string)) (unlock f
 			if info, err := os.Lstat(lockPath(dir, number)); err == nil && !info.ModTime().Equal(lastBeat) {
 				lastBeat, seenAt = info.ModTime(), time.Now() // our own clock, so skew does not matter
 			}
-			free = diedHere(owner) || time.Since(seenAt) > abandonedAfter
+			free = DiedHere(owner) || time.Since(seenAt) > abandonedAfter
 			if !free && !announced {
 				announced = true
 				waiting(owner)
 			}
 		}
 		if free {
-			err := os.Symlink(self(), lockPath(dir, number+1))
+			err := os.Symlink(Self(), lockPath(dir, number+1))
 			if err == nil {
 				return hold(dir, number+1), nil
 			}
@@ -102,13 +102,14 @@ func highestLock(dir string) (highest int) {
 
 const ownerFormat = "process %d on %s"
 
-func self() string {
+// Self names this process, in words that other nodes can show.
+func Self() string {
 	host, _ := os.Hostname()
 	return fmt.Sprintf(ownerFormat, os.Getpid(), host)
 }
 
-// diedHere reports whether owner was a process on this node that has ended.
-func diedHere(owner string) bool {
+// DiedHere reports whether owner was a process on this node that has ended.
+func DiedHere(owner string) bool {
 	var pid int
 	var host string
 	if _, err := fmt.Sscanf(owner, ownerFormat, &pid, &host); err != nil {

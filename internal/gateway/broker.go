@@ -50,7 +50,7 @@ func (g *Gateway) Broker(b Broker) func(net.Conn) {
 			request.Method == http.MethodConnect, strings.Contains(request.URL.Path, ".."):
 			http.Error(w, "agent-container's key broker passes on only API calls", http.StatusForbidden)
 		default:
-			g.Log.record("brokered", withPort(b.Upstream), "")
+			g.Log.record("brokered", WithPort(b.Upstream), "")
 			upstream.ServeHTTP(w, request)
 		}
 	})

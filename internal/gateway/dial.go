@@ -135,8 +135,8 @@ func (g *Gateway) resolve(ctx context.Context, host string, proxied bool) ([]net
 	return found, err
 }
 
-// connect opens a tunnel to destination, if the policy allows it.
-func (g *Gateway) connect(destination string) (net.Conn, error) {
+// Connect opens a tunnel to destination, if the policy allows it.
+func (g *Gateway) Connect(destination string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	r, err := g.route(ctx, "https", destination)
@@ -200,7 +200,7 @@ func (g *Gateway) throughProxy(ctx context.Context, site *url.URL, destination s
 		}
 		return socks.Dial("tcp", destination)
 	}
-	conn, err := dial("tcp", withPort(site))
+	conn, err := dial("tcp", WithPort(site))
 	if err != nil {
 		return nil, fmt.Errorf("the host's proxy: %w", err)
 	}
@@ -225,7 +225,8 @@ func (g *Gateway) throughProxy(ctx context.Context, site *url.URL, destination s
 	return tunnel, nil
 }
 
-func withPort(address *url.URL) string {
+// WithPort returns the host and port of a URL.
+func WithPort(address *url.URL) string {
 	port := address.Port()
 	if port == "" {
 		port = map[string]string{"http": "80", "https": "443"}[address.Scheme]

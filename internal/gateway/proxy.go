@@ -101,7 +101,7 @@ func (g *Gateway) forward(w http.ResponseWriter, request *http.Request) {
 		http.Error(w, "this is agent-container's proxy; send it an absolute URL", http.StatusBadRequest)
 		return
 	}
-	r, err := g.route(request.Context(), request.URL.Scheme, withPort(request.URL))
+	r, err := g.route(request.Context(), request.URL.Scheme, WithPort(request.URL))
 	if err != nil {
 		refuse(w, err)
 		return
@@ -117,7 +117,7 @@ func (g *Gateway) serveConnect(client bufferedConn) {
 	if err != nil {
 		return
 	}
-	server, err := g.connect(request.Host)
+	server, err := g.Connect(request.Host)
 	if err != nil {
 		// Many clients show only the status line of a failed tunnel.
 		reason := strings.Join(strings.Fields(err.Error()), " ")

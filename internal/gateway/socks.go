@@ -34,7 +34,7 @@ func (g *Gateway) serveSOCKS(client net.Conn) {
 		reply(socksUnsupported)
 		return
 	}
-	switch server, err := g.connect(destination); {
+	switch server, err := g.Connect(destination); {
 	case err == nil:
 		reply(socksOK)
 		wire.Join(client, server)

@@ -54,14 +54,19 @@ func Last(settings []Setting, key string) (value string) {
 }
 
 // Gitlinks lists the submodule paths in the index. Host git runs in each of them during `git status`.
-func (g Git) Gitlinks(gitDir string) (links []string) {
+func (g Git) Gitlinks(gitDir string) []string { return g.indexed(gitDir, "160000 ") }
+
+// Tracked lists the regular files in the index.
+func (g Git) Tracked(gitDir string) []string { return g.indexed(gitDir, "100") }
+
+func (g Git) indexed(gitDir, mode string) (paths []string) {
 	output, _ := g.run(gitDir, "", "-c", "core.fsmonitor=", "ls-files", "--stage", "-z")
 	for entry := range strings.SplitSeq(output, "\x00") {
-		if _, path, _ := strings.Cut(entry, "\t"); strings.HasPrefix(entry, "160000 ") {
-			links = append(links, path)
+		if _, path, _ := strings.Cut(entry, "\t"); strings.HasPrefix(entry, mode) {
+			paths = append(paths, path)
 		}
 	}
-	return links
+	return paths
 }
 
 func (g Git) run(gitDir, input string, args ...string) (string, error) {

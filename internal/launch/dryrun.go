@@ -1,13 +1,11 @@
 package launch
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"path/filepath"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
@@ -60,7 +58,7 @@ func (l *Launcher) describe(sandbox *Sandbox, pending []config.Grant, inv Invoca
 		d.Image = "toolbox, built on " + image.Ref
 	}
 	if inv.Agent != nil {
-		d.Agent, prepared.Agent = strings.TrimSuffix(inv.Agent.Name+"@"+inv.Agent.Version, "@"), l.Cache.Current(AgentKey(inv.Agent))
+		d.Agent, prepared.Agent = inv.Agent.String(), l.Cache.Current(AgentKey(inv.Agent))
 	}
 	if cfg.Network == "allowlist" {
 		d.AllowHosts = list(sandbox.Policy.PublicHosts, cfg.AllowHosts)
@@ -76,7 +74,7 @@ func (l *Launcher) describe(sandbox *Sandbox, pending []config.Grant, inv Invoca
 	spec := sandbox.Spec(prepared)
 	spec.RawArgs = l.Engine.rawArgs(cfg)
 	d.Mounts, d.EngineCommand = spec.Mounts, l.Engine.Describe(image, spec)
-	if inv.Slurm {
+	if d.SlurmCommand = inv.SlurmCommand; inv.Slurm {
 		d.SlurmCommand = l.srunCommand(sandbox, filepath.Join(l.jobsDir(), "ID.json"))
 	}
 	return d
@@ -84,10 +82,7 @@ func (l *Launcher) describe(sandbox *Sandbox, pending []config.Grant, inv Invoca
 
 func (d description) write(out io.Writer, asJSON bool) error {
 	if asJSON {
-		encoder := json.NewEncoder(out)
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		return encoder.Encode(d)
+		return console.JSON(out, d)
 	}
 	var text strings.Builder
 	row := func(label string, values ...string) {
@@ -112,15 +107,15 @@ func (d description) write(out io.Writer, asJSON bool) error {
 	row("command", console.Quote(d.Command...))
 
 	text.WriteString("\n" + console.Paint(out, console.Bold, "mounts") + "\n")
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	var mounts [][]string
 	for _, mount := range d.Mounts {
 		reason := mount.Reason
 		if mount.Source != mount.Target && !strings.Contains(mount.Source, "/run-ID/") {
 			reason += ", from " + mount.Source
 		}
-		fmt.Fprintf(table, "  %s\t%s\t%s\n", map[bool]string{true: "ro", false: "rw"}[mount.ReadOnly], console.Line(mount.Target), console.Line(reason))
+		mounts = append(mounts, []string{"", map[bool]string{true: "ro", false: "rw"}[mount.ReadOnly], mount.Target, reason})
 	}
-	_ = table.Flush()
+	_ = console.Table(&text, mounts)
 	section := func(title string, lines ...string) {
 		if len(lines) > 0 && lines[0] != "" {
 			fmt.Fprintf(&text, "\n%s\n  %s\n", console.Paint(out, console.Bold, title), console.Text(strings.Join(lines, "\n  ")))

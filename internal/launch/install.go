@@ -42,9 +42,8 @@ func (l *Launcher) PrepareAgent(ctx context.Context, agent *vendors.Agent, image
 	return l.Cache.Ensure(ctx, AgentKey(agent), update, func(out, work string) (string, error) {
 		l.Console.Say("installing %s into %s; this is done once", agent.Title, l.Cache.Dir)
 		errand, needs := l.installErrand(agent, out, work)
-		ref := plan.Image(l.Config.Settings, l.Engine.Name).Ref
-		isDefault := ref == plan.Image(config.Settings{}, l.Engine.Name).Ref
-		if ref == backend.HostImage {
+		isDefault := plan.Image(l.Config.Settings, l.Engine.Name).Ref == plan.Image(config.Settings{}, l.Engine.Name).Ref
+		if l.UsesHostImage() {
 			errand = l.withHostPrograms(errand, needs)
 		}
 		_, err := l.Errand(ctx, l.Engine.Start, image, errand)

@@ -100,7 +100,7 @@ func (l *Launcher) Execute(ctx context.Context, sandbox *Sandbox, assets Assets,
 	p := sandbox.Plan
 	for _, dir := range p.Dirs {
 		if err := makePrivate(dir); err != nil {
-			return 0, l.explainData(err)
+			return 0, l.ExplainData(err)
 		}
 	}
 	checks, err := audit.Begin(p.Git, p.Watches)
@@ -124,7 +124,7 @@ func (l *Launcher) runSession(ctx context.Context, run *session.Session, assets 
 		return 0, err
 	}
 	defer scratch.remove()
-	l.Cache.Lease(scratch.name(), guest, assets.Image, assets.Agent)
+	l.Cache.Lease(scratch.name(), append([]string{guest, assets.Image, assets.Agent}, run.Plan.Dirs...)...)
 	prepared := plan.Prepared{Image: assets.Image, Guest: guest, Agent: assets.Agent, Scratch: scratch.dir}
 	if err := l.layOut(run.Plan, prepared, scratch); err != nil {
 		return 0, err
@@ -162,6 +162,7 @@ func (l *Launcher) Errand(ctx context.Context, start backend.Starter, image stri
 	return said.String(), err
 }
 
-func (l *Launcher) explainData(err error) error {
+// ExplainData names the flag that moves the data directory, if err says that it is full.
+func (l *Launcher) ExplainData(err error) error {
 	return cache.ExplainFull(err, l.Config.DataDir, "--data-dir")
 }

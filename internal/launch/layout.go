@@ -30,7 +30,7 @@ func makePrivate(dir string) error {
 // layOut writes the generated files, the mount points and the first-run files.
 func (l *Launcher) layOut(p *plan.Plan, prepared plan.Prepared, run *scratch) error {
 	if err := writeFiles(prepared.FilesDir(), p.Files); err != nil {
-		return l.explainScratch(err)
+		return l.ExplainScratch(err)
 	}
 	var temporary []plan.Stub
 	for _, stub := range p.Stubs {
@@ -41,12 +41,12 @@ func (l *Launcher) layOut(p *plan.Plan, prepared plan.Prepared, run *scratch) er
 			err = errors.Join(err, run.recordStubs(temporary))
 		}
 		if err != nil {
-			return l.explainData(err)
+			return l.ExplainData(err)
 		}
 	}
 	for _, seed := range p.Seeds {
 		if err := writeSeed(seed); err != nil {
-			return l.explainData(err)
+			return l.ExplainData(err)
 		}
 	}
 	return nil

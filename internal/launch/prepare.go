@@ -30,9 +30,6 @@ func (l *Launcher) Prepare(ctx context.Context, agent *vendors.Agent, update boo
 
 // PrepareAll is the prepare command. It mounts no project, so it works in any directory.
 func (l *Launcher) PrepareAll(ctx context.Context, agents []*vendors.Agent, update bool) error {
-	if err := l.AdmitSettings(ctx); err != nil {
-		return err
-	}
 	if err := l.ChooseEngine(ctx); err != nil {
 		return err
 	}
@@ -54,6 +51,11 @@ func (l *Launcher) PrepareAll(ctx context.Context, agents []*vendors.Agent, upda
 		l.Console.Say("%s %s is ready", agent.Name, cache.Version(dir))
 	}
 	return nil
+}
+
+// UsesHostImage reports whether the run's image is the host's own programs.
+func (l *Launcher) UsesHostImage() bool {
+	return plan.Image(l.Config.Settings, l.Engine.Name).Ref == backend.HostImage
 }
 
 // PrepareImage returns the engine's name for the image that settings mean.

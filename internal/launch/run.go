@@ -22,6 +22,8 @@ type Invocation struct {
 	// WriteConfig saves the flags; SaveFirstRun saves some of them if there is no project file.
 	WriteConfig, SaveFirstRun bool
 	Slurm                     bool
+	// SlurmCommand, if set, is what a dry run shows instead of srun.
+	SlurmCommand []string
 }
 
 // Run carries an invocation through, and returns the exit code of its command.
@@ -29,7 +31,7 @@ func (l *Launcher) Run(ctx context.Context, inv Invocation) (int, error) {
 	request := l.Request(inv.Agent, inv.Task)
 	request.Elsewhere = inv.Slurm
 	if l.DryRun || inv.WriteConfig {
-		if err := l.inspect(ctx, request, inv); err != nil || l.DryRun {
+		if err := l.Inspect(ctx, request, inv); err != nil || l.DryRun {
 			return 0, err
 		}
 	}
@@ -61,8 +63,8 @@ func (l *Launcher) Run(ctx context.Context, inv Invocation) (int, error) {
 	return l.Show(ctx, sandbox, assets, inv.Output)
 }
 
-// inspect does what --write-config and --dry-run ask for, neither of which needs approval.
-func (l *Launcher) inspect(ctx context.Context, request plan.Request, inv Invocation) error {
+// Inspect does what --write-config and --dry-run ask for, neither of which needs approval.
+func (l *Launcher) Inspect(ctx context.Context, request plan.Request, inv Invocation) error {
 	sandbox, pending, err := l.Review(request)
 	if err == nil {
 		err = l.ChooseEngine(ctx)

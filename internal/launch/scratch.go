@@ -60,11 +60,21 @@ func (l *Launcher) scratchBase() string {
 	return filepath.Join(l.Cache.Dir, "runs", host)
 }
 
-func (l *Launcher) explainScratch(err error) error {
+// ExplainScratch names the setting that moves scratch, if err says that it is full.
+func (l *Launcher) ExplainScratch(err error) error {
 	if l.Engine.isDaemon {
 		return cache.ExplainFull(err, l.Cache.Dir, "--cache-dir")
 	}
 	return cache.ExplainFull(err, l.Host.Local, "TMPDIR")
+}
+
+// Scratch returns a directory that the engine can mount. If this process is killed, the next run on this node removes it.
+func (l *Launcher) Scratch() (dir string, remove func(), err error) {
+	s, err := l.newScratch()
+	if err != nil {
+		return "", nil, err
+	}
+	return s.dir, s.remove, nil
 }
 
 // newScratch also clears what killed launchers left on this node.
@@ -75,7 +85,7 @@ func (l *Launcher) newScratch() (s *scratch, err error) {
 		s.lock, err = lockDir(s.dir)
 	}
 	if err != nil {
-		return nil, l.explainScratch(err)
+		return nil, l.ExplainScratch(err)
 	}
 	siblings, _ := os.ReadDir(base)
 	for _, sibling := range siblings {

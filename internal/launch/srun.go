@@ -43,7 +43,7 @@ func (l *Launcher) runThroughSlurm(ctx context.Context, sandbox *Sandbox, assets
 	path := filepath.Join(l.jobsDir(), id+".json")
 	content, err := json.Marshal(j)
 	if err = errors.Join(err, os.MkdirAll(l.jobsDir(), 0o700), os.WriteFile(path, content, 0o600)); err != nil {
-		return 0, l.explainData(err)
+		return 0, l.ExplainData(err)
 	}
 	defer os.Remove(path)
 	l.Cache.Lease(id, l.SharedSelf(), assets.Image, assets.Agent) // the job may queue for long

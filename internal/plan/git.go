@@ -32,7 +32,7 @@ func (p *planner) planGit() error {
 			settings := p.Git.Settings(repo.gitDir)
 			p.protectConfigured(repo, settings)
 			if primary {
-				identity = append(settings, hostgit.Setting{})
+				identity, p.GitDir, p.GitTop = append(settings, hostgit.Setting{}), repo.gitDir, repo.top
 			}
 		}
 		for _, dir := range p.submodules(repo) {

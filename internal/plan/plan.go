@@ -67,13 +67,17 @@ type Plan struct {
 	Listeners []Listener
 	Publish   []string
 
-	Git     hostgit.Git
-	Watches []audit.Watch
+	Git hostgit.Git
+	// GitDir and GitTop locate the workspace's repository, if it has one.
+	GitDir, GitTop string
+	Watches        []audit.Watch
 
 	// Notes are for the user, before the run.
 	Notes []string
 	// Writable is false if the agent can change none of the user's directories.
 	Writable bool
+	// UsesLogin is set if the agent will use the login in its home rather than a key.
+	UsesLogin bool
 	// NeedsTerminal is set if the agent was asked for a mode that has no use without one.
 	NeedsTerminal bool
 
@@ -187,12 +191,13 @@ type Errand struct {
 	Path      []string // searched first
 	Script    string   // if empty, the guest only answers
 	AsRoot    bool
+	GPU       backend.GPU
 }
 
 // BuildErrand plans an errand. Its home is in /tmp unless Env says otherwise.
 func BuildErrand(cfg *config.Config, host Host, errand Errand) (*Plan, error) {
 	p := newPlanner(Request{Config: cfg, Host: host}, &Reach{})
-	p.Home, p.Workdir = "/tmp", "/tmp"
+	p.Home, p.Workdir, p.GPU = "/tmp", "/tmp", errand.GPU
 	p.addOwn(backend.Mount{Source: guestSource, Target: backend.GuestPath, ReadOnly: true})
 	if errand.HostImage {
 		p.planHostImage()

@@ -94,6 +94,7 @@ func (p *planner) planKeys() error {
 			return err
 		}
 	}
+	p.UsesLogin = signedIn && len(passed) == 0
 	if p.Agent != nil && !signedIn && len(passed) == 0 && !p.Task.Login && !p.Task.Exec && p.state.real == "" &&
 		p.Agent.SignedIn(filepath.Join(p.Config.Dirs.Home, p.Agent.State)) {
 		p.Notes = append(p.Notes, fmt.Sprintf("%[1]s is signed in on this host but not in the sandbox; run `agent-container login %[1]s`, "+

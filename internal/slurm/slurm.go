@@ -99,6 +99,7 @@ type Array struct {
 	Size     int
 	Parallel int    // 0 leaves it to Slurm
 	LogDir   string // also the working directory
+	After    string // a job to wait for
 	UserArgs []string
 	// Program gets the element's index as its last argument.
 	Program []string
@@ -110,9 +111,13 @@ func (a Array) Command() []string {
 	if a.Parallel > 0 {
 		indexes += "%" + strconv.Itoa(a.Parallel)
 	}
+	if a.After != "" {
+		a.UserArgs = append(slices.Clip(a.UserArgs), "--dependency=afterany:"+a.After)
+	}
 	// Ours come last: Slurm follows links when it opens a log, so logs must stay out of the agent's reach.
 	return slices.Concat([]string{"sbatch"}, jobOptions, a.UserArgs, []string{
-		"--parsable", "--job-name=" + a.Name, indexes, "--chdir=" + a.LogDir, "--output=slurm-%A_%a.out", "--error=slurm-%A_%a.out",
+		"--parsable", "--job-name=" + a.Name, indexes, "--chdir=" + a.LogDir,
+		"--output=slurm-%A.out", "--error=slurm-%A.out", "--open-mode=append",
 	})
 }
 

@@ -1,0 +1,174 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/internal/launch"
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/textfile"
+)
+
+// workCopy is a task's own copy of the workspace. Git runs on it only in a sandbox,
+// with a repository, baseline, that the agent never sees.
+type workCopy struct {
+	dir, baseline string
+	launcher      *launch.Launcher
+	image         string
+}
+
+// exactBytes switches off every conversion that a project's .gitattributes could ask for.
+const exactBytes = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
+
+const (
+	gitSetup = `cd /work
+export GIT_DIR=/baseline/git GIT_WORK_TREE=/work GIT_CONFIG_NOSYSTEM=1
+`
+	// The threshold makes git write one pack instead of a file for each object.
+	recordBaseline = gitSetup + `git init -q --template=
+mkdir "$GIT_DIR/info"
+cp /baseline/attributes "$GIT_DIR/info/attributes"
+git -c core.bigFileThreshold=1 -c core.compression=0 add -A
+git update-index --add -z --stdin </baseline/tracked
+git write-tree >/baseline/tree
+`
+	writePatch = gitSetup + `git add -A
+git diff --cached --binary --no-renames "$(cat /baseline/tree)" >/baseline/patch
+git diff --cached --name-only --no-renames "$(cat /baseline/tree)" | wc -l
+`
+)
+
+func (w workCopy) git(ctx context.Context, script string) (string, error) {
+	return w.launcher.Errand(ctx, w.launcher.Engine.Start, w.image, plan.Errand{
+		HostImage: w.launcher.UsesHostImage(), Offline: true, Script: script,
+		Mounts: []backend.Mount{{Source: w.dir, Target: "/work", ReadOnly: true}, {Source: w.baseline, Target: "/baseline"}},
+	})
+}
+
+// create copies what the plan shows as writable, and records it as the baseline.
+func (w workCopy) create(ctx context.Context, p *plan.Plan) error {
+	mountedOver := map[string]bool{}
+	for _, stub := range p.Stubs {
+		if paths.Within(stub.Root, w.dir) {
+			mountedOver[filepath.Join(paths.Rel(stub.Root, w.dir), stub.Name)] = true
+		}
+	}
+	if err := errors.Join(os.Mkdir(w.dir, 0o755), os.Mkdir(w.baseline, 0o700)); err != nil {
+		return err
+	}
+	copied := map[string]bool{}
+	if p.Writable {
+		err := copyTree(ctx, p.Workspace, w.dir, func(name string) bool {
+			copied[name] = !mountedOver[name] && filepath.Base(name) != ".git"
+			return copied[name]
+		})
+		if err != nil {
+			return err
+		}
+	}
+	// A file can be tracked although .gitignore matches it.
+	var tracked strings.Builder
+	if p.GitDir != "" {
+		for _, name := range p.Git.Tracked(p.GitDir) {
+			path := filepath.Join(p.GitTop, name)
+			if name = paths.Rel(path, p.Workspace); paths.Within(path, p.Workspace) && copied[name] && !paths.IsDir(filepath.Join(w.dir, name)) {
+				tracked.WriteString(name + "\x00")
+			}
+		}
+	}
+	err := errors.Join(os.WriteFile(filepath.Join(w.baseline, "tracked"), []byte(tracked.String()), 0o600),
+		os.WriteFile(filepath.Join(w.baseline, "attributes"), []byte(exactBytes), 0o600))
+	if err == nil {
+		_, err = w.git(ctx, recordBaseline)
+	}
+	return err
+}
+
+// copyTree copies the entries that wanted accepts, with modes and times. It follows no link.
+func copyTree(ctx context.Context, from, to string, wanted func(name string) bool) error {
+	source, err := os.OpenRoot(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	return fs.WalkDir(source.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil || ctx.Err() != nil || name == ".":
+			return errors.Join(err, ctx.Err())
+		case wanted(name):
+			return copyEntry(source, name, filepath.Join(to, name))
+		case entry.IsDir():
+			return fs.SkipDir
+		}
+		return nil
+	})
+}
+
+func copyEntry(source *os.Root, name, to string) error {
+	info, err := source.Lstat(name)
+	switch {
+	case err != nil:
+		return err
+	case info.IsDir():
+		return os.Mkdir(to, info.Mode().Perm()|0o700)
+	case info.Mode()&fs.ModeSymlink != 0:
+		target, err := source.Readlink(name)
+		return errors.Join(err, os.Symlink(target, to))
+	case !info.Mode().IsRegular():
+		return nil
+	}
+	in, err := source.OpenFile(name, textfile.OpenFlags, 0)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	out, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(out, in)
+	return errors.Join(err, out.Chmod(info.Mode().Perm()), out.Close(), os.Chtimes(to, info.ModTime(), info.ModTime())) // make goes by times
+}
+
+// writePatch stores the changes since the baseline, and counts the files.
+func (w workCopy) writePatch(ctx context.Context, path string) (files int, err error) {
+	// Git would record a repository that the agent made as a submodule, without its files.
+	_ = filepath.WalkDir(w.dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.Name() != ".git" {
+			return nil //nolint:nilerr // git reports what cannot be read
+		}
+		if _ = paths.RemoveTree(path); entry.IsDir() {
+			return fs.SkipDir
+		}
+		return nil
+	})
+	output, err := w.git(ctx, writePatch)
+	if err != nil {
+		return 0, err
+	}
+	files, _ = strconv.Atoi(strings.TrimSpace(output[strings.LastIndex(output, "\n")+1:]))
+	patch, err := os.OpenInRoot(w.baseline, "patch")
+	if err != nil {
+		return 0, err
+	}
+	defer patch.Close()
+	stored, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)))
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = stored.Cleanup() }()
+	if _, err := io.Copy(stored, patch); err != nil {
+		return 0, err
+	}
+	return files, stored.CloseAtomicallyReplace()
+}

@@ -1,0 +1,108 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/launch"
+	"github.com/agent-container/agent-container/internal/plan"
+)
+
+// engines probes each afresh, and reports whether the settings leave one that works.
+func (d *doctor) engines(ctx context.Context) bool {
+	backend.Options{Local: d.Host.Local}.Forget()
+	works := d.ChooseEngine(ctx) == nil
+	for _, kind := range launch.Kinds {
+		engine, err := d.Probe(ctx, kind)
+		switch {
+		case err == nil && works && kind.Name == d.Engine.Name:
+			d.add(kind.Name, OK, engine.Why+"; runs use it", "")
+		case err == nil:
+			d.add(kind.Name, OK, engine.Why, "")
+		case !works && (d.Config.Engine == "auto" || d.Config.Engine == kind.Name):
+			d.addError(kind.Name, Fail, err)
+		default:
+			d.addError(kind.Name, Skip, err)
+		}
+	}
+	return works
+}
+
+// try runs a script in a sandbox, whose guest checks the mounts and namespaces first.
+func (d *doctor) try(ctx context.Context, image string, errand plan.Errand) (string, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, time.Minute, errors.New("no answer in a minute; try --image host, which needs no FUSE"))
+	defer cancel()
+	return d.Errand(ctx, d.Engine.Start, image, errand)
+}
+
+func (d *doctor) sandbox(ctx context.Context) {
+	wanted := plan.Image(d.Config.Settings, d.Engine.Name)
+	wanted.CachedOnly = true
+	image, imageErr := d.Engine.Prepare(ctx, wanted)
+
+	// The host image tells a site's settings from an image's faults.
+	root, err := d.PrepareImage(ctx, config.Settings{Image: backend.HostImage}, false)
+	if err == nil {
+		_, err = d.try(ctx, root, plan.Errand{})
+	}
+	switch {
+	case err != nil && (imageErr != nil || !strings.Contains(err.Error(), "sandbox container")): // some sites allow only SIF images
+		d.addError("sandbox", Fail, err)
+		return
+	case d.Config.Network == "host":
+		d.add("sandbox", OK, "it starts, and the site's settings let its mounts through", "")
+	default:
+		d.add("sandbox", OK, "it starts with a network of its own, and the site's settings let its mounts through", "")
+	}
+	switch {
+	case errors.Is(imageErr, backend.ErrNotCached):
+		d.add("image", Skip, wanted.Ref+" is not fetched yet", "run `agent-container prepare`, then this again")
+	case imageErr != nil:
+		d.addError("image", Fail, imageErr)
+	default:
+		d.imageContents(ctx, wanted.Ref, image)
+	}
+	d.gpu(ctx, root)
+}
+
+func (d *doctor) imageContents(ctx context.Context, ref, image string) {
+	script := "for program in " + console.Quote("bash", "git", "curl", "node") + `; do command -v "$program" >/dev/null || echo "$program"; done`
+	output, err := d.try(ctx, image, plan.Errand{HostImage: d.UsesHostImage(), Offline: true, Script: script})
+	missing := strings.Fields(output)
+	switch needed := slices.DeleteFunc(slices.Clone(missing), func(name string) bool { return name == "node" }); {
+	case err != nil:
+		d.addError("image", Fail, err)
+	case len(needed) > 0:
+		d.add("image", Warn, ref+" lacks "+strings.Join(missing, ", "), "add --package "+strings.Join(needed, " --package "))
+	case len(missing) > 0:
+		d.add("image", OK, ref+" runs; it has no Node, which only agents written in JavaScript need", "")
+	default:
+		d.add("image", OK, ref+" runs, and has bash, git, curl and node", "")
+	}
+}
+
+func (d *doctor) gpu(ctx context.Context, hostImage string) {
+	gpus := d.Host.GPUs()
+	if !gpus.NVIDIA && !gpus.AMD {
+		status := map[bool]Status{true: Fail, false: Skip}[config.On(d.Config.GPU)]
+		d.add("gpu", status, "this node has none", "run this inside a job that has one: srun --gpus=1 agent-container doctor")
+		return
+	}
+	script := "ls /dev/kfd"
+	if gpus.NVIDIA {
+		script = "ls /dev/nvidiactl /dev/nvidia[0-9]* || ls /dev/dxg"
+	}
+	output, err := d.try(ctx, hostImage, plan.Errand{HostImage: true, Offline: true, GPU: gpus, Script: script})
+	if err != nil {
+		d.add("gpu", Warn, fmt.Sprint("the devices do not arrive: ", err), "on Docker, install the NVIDIA Container Toolkit; on Apptainer, check that nvidia-smi or rocminfo works outside")
+		return
+	}
+	d.add("gpu", OK, "the sandbox sees "+strings.Join(strings.Fields(output), " "), "")
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package doctor
+
+import "context"
+
+func (d *doctor) kernel(context.Context) {}

@@ -1,0 +1,121 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/gateway"
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/slurm"
+)
+
+func (d *doctor) storage() {
+	for _, place := range []struct {
+		name, dir, setting string
+		wanted             int64
+	}{
+		{"data space", d.Config.DataDir, "--data-dir", 200e6},
+		{"cache space", d.Config.CacheDir, "--cache-dir", 2e9},
+		{"scratch space", d.Host.Local, "TMPDIR", 500e6},
+	} {
+		fix := "free some space or quota, or move it with " + place.setting
+		var stat syscall.Statfs_t
+		if err := errors.Join(tryWriting(place.dir), syscall.Statfs(place.dir, &stat)); err != nil {
+			d.add(place.name, Fail, err.Error(), fix)
+			continue
+		}
+		free, real := int64(stat.Bavail)*int64(stat.Bsize), paths.Real(place.dir) //nolint:unconvert // Bsize is narrower on macOS
+		detail := fmt.Sprintf("%s: %s free on %s", place.dir, console.Size(free), cmp.Or(d.Host.Filesystem(real), "its disk"))
+		switch onNetwork := d.Host.OnNetwork(real); {
+		case free < place.wanted:
+			d.add(place.name, Warn, detail, fix)
+		case onNetwork && place.dir == d.Host.Local:
+			d.add(place.name, Warn, detail+", where databases are unsafe", "point TMPDIR at a disk of this node")
+		case onNetwork && place.dir == d.Config.DataDir:
+			d.add(place.name, OK, detail+"; databases are kept on this node", "")
+		default:
+			d.add(place.name, OK, detail, "")
+		}
+	}
+}
+
+// tryWriting finds a spent quota, which statfs does not show.
+func tryWriting(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(dir, "doctor-")
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(make([]byte, 1<<20))
+	return errors.Join(err, file.Sync(), file.Close(), os.Remove(file.Name()))
+}
+
+// network connects to the agent's API the way the gateway would.
+func (d *doctor) network() {
+	destination := ""
+	if len(d.agent.Hosts) > 0 {
+		host, port, _ := config.ParseHost(strings.TrimPrefix(d.agent.Hosts[0], "*."))
+		destination = net.JoinHostPort(host, fmt.Sprint(cmp.Or(port, 443)))
+	}
+	for _, key := range d.agent.Keys {
+		if base, err := url.Parse(d.Host.Env[key.URLVar]); err == nil && base.Host != "" {
+			destination = gateway.WithPort(base)
+		}
+	}
+	if destination == "" || d.Config.Network == "none" {
+		d.add("network", Skip, "there is no host to try", "")
+		return
+	}
+	network, way := gateway.HostNetwork(), "directly"
+	if proxy, _ := network.Proxy(&url.URL{Scheme: "https", Host: destination}); proxy != nil {
+		way = "through the proxy " + proxy.Host
+	}
+	conn, err := gateway.New(gateway.Policy{Any: true}, network, "").Connect(destination)
+	if err != nil {
+		d.add("network", Fail, fmt.Sprintf("%s cannot be reached %s: %v", destination, way, err), "export the site's proxy as HTTPS_PROXY=http://[USER:PASSWORD@]HOST:PORT, or correct it")
+		return
+	}
+	_ = conn.Close()
+	d.add("network", OK, destination+" answers "+way, "")
+}
+
+func (d *doctor) login() {
+	state := d.Describe(d.agent)
+	if state.Login == "" {
+		d.add("login", Warn, d.agent.Name+" has no login and no key", "run `agent-container login "+d.agent.Name+"`, or export its API key")
+		return
+	}
+	d.add("login", OK, d.agent.Name+": "+state.Login, "")
+}
+
+func (d *doctor) slurm(ctx context.Context) {
+	if _, err := exec.LookPath("sbatch"); err != nil {
+		d.add("slurm", Skip, "sbatch is not on PATH", "only --slurm needs it; try `module load slurm`")
+		return
+	}
+	answer, err := slurm.Ping(ctx)
+	if err != nil || !strings.Contains(answer, "UP") {
+		d.add("slurm", Warn, fmt.Sprint("the controller does not answer: ", cmp.Or(answer, fmt.Sprint(err))), "check `sinfo`, or use a login node")
+		return
+	}
+	for _, dir := range []string{d.Config.DataDir, d.Config.CacheDir} {
+		if !d.Host.OnNetwork(paths.Real(dir)) {
+			d.add("slurm", Warn, filepath.Clean(dir)+" is on this node's own disk, which compute nodes may not see", "put --data-dir on a shared filesystem")
+			return
+		}
+	}
+	d.add("slurm", OK, "the controller answers, and data and cache are on shared filesystems", "")
+}
