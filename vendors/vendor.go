@@ -34,7 +34,6 @@ type Vendor struct {
 	Env      map[string]string `toml:"env"`
 	LocalEnv map[string]string `toml:"local_env"`
 	Seeds    map[string]string `toml:"seeds"`
-	Files    map[string]string `toml:"files"`
 
 	Install Install `toml:"install"`
 	Args    Args    `toml:"args"`
@@ -131,7 +130,7 @@ func (v *Vendor) validate() error {
 	check(v.Install.Binary != "", "install.binary: name the program, relative to $PREFIX")
 	check(v.State != "", "state: name the agent's folder in its home, such as .%s", v.Name)
 	for _, path := range slices.Concat([]string{v.State, v.Skills, v.Instructions, v.Login.File, v.EnvFile, v.Install.Binary},
-		v.Protect, v.StateProtect, slices.Collect(maps.Keys(v.Seeds)), slices.Collect(maps.Keys(v.Files))) {
+		v.Protect, v.StateProtect, slices.Collect(maps.Keys(v.Seeds))) {
 		check(path == "" || filepath.IsLocal(path), "%q: write a relative path with no ..", path)
 	}
 	for _, host := range v.Hosts {

@@ -71,7 +71,7 @@ func imageFiles(env []string) map[string]string {
 	var script strings.Builder
 	for _, variable := range env {
 		if name, value, _ := strings.Cut(variable, "="); config.IsVariableName(name) {
-			fmt.Fprintf(&script, "export %s='%s'\n", name, strings.ReplaceAll(value, "'", `'\''`))
+			fmt.Fprintf(&script, "export %s='%s'\n", name, strings.ReplaceAll(value, "'", `'"'"'`))
 		}
 	}
 	files := map[string]string{".singularity.d/env/10-docker2singularity.sh": script.String()}

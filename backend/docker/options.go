@@ -35,7 +35,7 @@ func (b *Backend) user(spec backend.Spec) backend.User {
 func (b *Backend) etcFiles(spec backend.Spec) map[string]string {
 	user := b.user(spec)
 	files := map[string]string{
-		"passwd": fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", user.Name, user.UID, user.GID, spec.Home),
+		"passwd": fmt.Sprintf("%s:x:%d:%d::%s:/bin/bash\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", user.Name, user.UID, user.GID, spec.Home),
 		"group":  fmt.Sprintf("%s:x:%d:\nroot:x:0:\nnogroup:x:65534:\n", user.Name, user.GID),
 	}
 	for _, group := range user.Groups {

@@ -21,6 +21,10 @@ func adoptEnvironment(command wire.Command) {
 	if os.Getenv("PATH") == "" {
 		_ = os.Setenv("PATH", defaultPath)
 	}
+	_ = os.Setenv("SHELL", "/bin/sh")
+	if paths.Exists("/bin/bash") {
+		_ = os.Setenv("SHELL", "/bin/bash")
+	}
 	for _, variable := range command.Locale {
 		name, locale, _ := strings.Cut(variable, "=")
 		if !hasLocale(locale) {

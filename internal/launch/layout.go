@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -125,25 +124,4 @@ func removeStubs(stubs []plan.Stub) {
 		}
 		_ = root.Close()
 	}
-}
-
-// writeSeed overwrites nothing, and never shows half a file to a concurrent run.
-func writeSeed(seed plan.Seed) error {
-	root, err := os.OpenRoot(seed.Root)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	if _, err := root.Lstat(seed.Name); !errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	staged := seed.Name + "." + rand.Text()
-	defer func() { _ = root.Remove(staged) }()
-	if err := errors.Join(root.MkdirAll(filepath.Dir(seed.Name), 0o700), root.WriteFile(staged, []byte(seed.Content), 0o600)); err != nil {
-		return err
-	}
-	if err := root.Link(staged, seed.Name); err != nil && !errors.Is(err, fs.ErrExist) {
-		return root.Rename(staged, seed.Name) // some parallel filesystems have no hard links
-	}
-	return nil
 }

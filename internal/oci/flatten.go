@@ -245,7 +245,7 @@ func (f *flattener) addExtras(extras Extras) error {
 		}
 	}
 	for _, name := range slices.Sorted(slices.Values(dirs)) {
-		add(name, tar.TypeDir, 0o755, "")
+		add(name, tar.TypeDir, 0o775, "") // as Apptainer makes them
 	}
 	return errors.Join(problems...)
 }

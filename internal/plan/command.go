@@ -134,12 +134,12 @@ func (p *planner) planCommand() error {
 	if agent != nil {
 		p.command.fill = []string{
 			"{{HOME}}", p.Home, "{{STATE}}", filepath.Join(p.Home, agent.State), "{{WORKSPACE}}", p.Workdir,
-			"{{FILES}}", insideFiles + "/agent", "{{LOCAL}}", insideLocal,
+			"{{LOCAL}}", insideLocal,
 		}
 	}
 	switch {
 	case task.Exec && len(task.Args) == 0:
-		p.command.argv = literals("/bin/sh", "-c", `export SHELL="$(command -v bash || echo /bin/sh)"; exec "$SHELL"`)
+		p.command.argv = literals("/bin/sh", "-c", `exec "$SHELL"`)
 	case task.Exec:
 		p.command.argv = literals(task.Args...)
 	case task.Login:

@@ -33,9 +33,6 @@ func (p *planner) planHome() error {
 	} else {
 		p.Stubs = append(p.Stubs, Stub{Root: p.home.real, Name: agent.State, IsDir: true, Keep: true})
 	}
-	for name, content := range agent.Files {
-		p.Files["agent/"+name] = content
-	}
 	for name, value := range agent.Env {
 		p.command.set(name, template(value))
 	}

@@ -52,7 +52,7 @@ type Plan struct {
 	Mounts []backend.Mount // parents before children
 	// Files are generated for the run. A name that ends in a slash is a directory.
 	Files map[string]string
-	// Dirs are private host directories to create, Seeds are files to create if missing, and Stubs are mount points.
+	// Dirs are private host directories to create, Seeds are first-run answers, and Stubs are mount points.
 	Dirs  []string
 	Seeds []Seed
 	Stubs []Stub

@@ -1,0 +1,129 @@
+# shellcheck shell=bash
+# As root: an unprivileged user, and private daemons that end with the script.
+
+LAB_USER=agent-container-test
+RUN=$LAB/run
+started=()
+
+# enter_lab "$@" runs the calling script again in its own mount namespace, where
+# /dev/fuse can get its usual mode on a machine with no udev.
+enter_lab() {
+	is_root || return 0
+	if [ -z "${LAB_ENTERED:-}" ] && unshare -m true 2>/dev/null && [ "$(stat -c %a /dev/fuse 2>/dev/null)" != 666 ]; then
+		LAB_ENTERED=1 exec unshare -m bash "$0" "$@"
+	fi
+	exec 9>"$LAB/lock"
+	flock -n 9 || { say "waiting for the other lab in $LAB" && flock 9; }
+	id $LAB_USER >/dev/null 2>&1 || useradd --system --user-group --home-dir /nonexistent $LAB_USER
+	rm -rf "$RUN" && mkdir -p "$RUN/dev"
+	if [ -n "${LAB_ENTERED:-}" ]; then
+		mount -t tmpfs fuse "$RUN/dev" && mknod -m 666 "$RUN/dev/fuse" c 10 229 && mount --bind "$RUN/dev/fuse" /dev/fuse
+	fi
+	trap stop_daemons EXIT
+}
+
+stop_daemons() {
+	local i
+	for ((i = ${#started[@]} - 1; i >= 0; i--)); do
+		kill "${started[i]}" 2>/dev/null && wait "${started[i]}" || true
+	done
+}
+
+# start NAME COMMAND...
+start() {
+	local name=$1 && shift
+	"$@" >"$RUN/$name.log" 2>&1 </dev/null 9>&- &
+	started+=($!)
+}
+
+await() {
+	for _ in $(seq 150); do "$@" >/dev/null 2>&1 && return; sleep 0.2; done
+	say "not ready: $* (logs are in $RUN)" && return 1
+}
+
+# as_user COMMAND...: with the group of Docker's socket, and without root's own directories on PATH.
+as_user() {
+	is_root || { "$@"; return; }
+	local groups socket=${DOCKER_HOST:-unix:///var/run/docker.sock}
+	groups=$(id -g $LAB_USER)
+	[ ! -S "${socket#unix://}" ] || groups+=,$(stat -c %g "${socket#unix://}")
+	setpriv --reuid $LAB_USER --regid $LAB_USER --groups "$groups" env -C / HOME=/nonexistent USER=$LAB_USER LOGNAME=$LAB_USER \
+		PATH="$(tr : '\n' <<<"$PATH" | grep -v "^$HOME/" | paste -sd:)" "$@" 9>&-
+}
+
+# Starting a daemon with --bridge=none would delete the docker0 of another, even a stopped one.
+docker_is_present() { [ -S /var/run/docker.sock ] || [ -e /sys/class/net/docker0 ] || grep -qsx dockerd /proc/[0-9]*/comm; }
+
+need_docker() {
+	[ "${LAB_DOCKER:-}" = podman ] && { start_podman; return; }
+	docker_works && return
+	is_root && ! docker_is_present || return 1
+	have dockerd || from_distribution docker.io iproute2 iptables || return
+	docker_is_present && { await docker_works; return; } # the package started it
+	start_docker docker env --bridge=none --iptables=false --ip-forward=false --ip-masq=false
+	export DOCKER_HOST=unix://$RUN/docker.sock
+}
+
+# start_docker NAME WRAPPER OPTION...
+start_docker() {
+	local name=$1 wrapper=$2 && shift 2
+	# shellcheck disable=SC2086
+	start "$name" $wrapper dockerd --data-root "$LAB/$name" --exec-root "$RUN/$name" --pidfile "$RUN/$name.pid" -G $LAB_USER -H "unix://$RUN/$name.sock" "$@"
+	await timeout 5 docker -H "unix://$RUN/$name.sock" version
+}
+
+start_podman() {
+	have podman || from_distribution podman crun
+	printf '[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n' >"$RUN/registries.conf"
+	start podman env CONTAINERS_REGISTRIES_CONF="$RUN/registries.conf" podman --root "$LAB/podman" --runroot "$RUN/podman" \
+		--cgroup-manager cgroupfs --events-backend file system service --time 0 "unix://$RUN/podman.sock"
+	export DOCKER_HOST=unix://$RUN/podman.sock
+	await docker_works && chgrp $LAB_USER "$RUN/podman.sock" && chmod 660 "$RUN/podman.sock"
+}
+
+# Two nodes on loopback, with their own munge. The tests never use a real cluster.
+need_slurm() {
+	is_root || return 1
+	{ have slurmctld && have slurmd && have munged; } || from_distribution slurmctld slurmd slurm-client munge || return
+	local dir=$RUN/slurm host node && host=$(hostname -s)
+	mkdir -p "$dir"/{state,spool}
+	(umask 077 && head -c 128 /dev/urandom >"$dir/key")
+	cat >"$dir/slurm.conf" <<-EOF
+		ClusterName=lab
+		SlurmctldHost=$host(127.0.0.1)
+		SlurmctldPort=17100
+		SlurmUser=root
+		AuthInfo=socket=$dir/munge.sock
+		CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
+		StateSaveLocation=$dir/state
+		SlurmdSpoolDir=$dir/spool/%n
+		SlurmctldPidFile=$dir/ctld.pid
+		SlurmdPidFile=$dir/%n.pid
+		ProctrackType=proctrack/linuxproc
+		TaskPlugin=task/none
+		SelectType=select/cons_tres
+		SelectTypeParameters=CR_Core
+		SlurmdParameters=config_overrides
+		SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+		MaxArraySize=400
+		ReturnToService=2
+		NodeName=n1 NodeHostname=$host NodeAddr=127.0.0.1 Port=17101 CPUs=2 RealMemory=4000
+		NodeName=n2 NodeHostname=$host NodeAddr=127.0.0.1 Port=17102 CPUs=2 RealMemory=4000
+		PartitionName=debug Nodes=n1,n2 Default=YES MaxTime=INFINITE State=UP
+	EOF
+	export SLURM_CONF=$dir/slurm.conf
+	start munge munged -F --force --key-file "$dir/key" --socket "$dir/munge.sock" --pid-file "$dir/munge.pid" --seed-file "$dir/seed"
+	await munge -n -S "$dir/munge.sock" || return
+	start slurmctld slurmctld -D -f "$SLURM_CONF"
+	for node in n1 n2; do start $node slurmd -D -f "$SLURM_CONF" -N $node; done
+	await sh -c 'sinfo -h -t idle -o %D | grep -qx 2' && export LAB_SLURM=1
+}
+
+# build_suite leaves the binary and the suite where the unprivileged user can run them.
+build_suite() {
+	make --no-print-directory build
+	go test -c -o "$LAB/e2e.test" ./internal/e2e
+	install -m 755 bin/agent-container "$LAB/agent-container"
+	chmod 755 "$LAB/e2e.test"
+	export LAB LAB_BINARY=$LAB/agent-container
+}

@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Runs the unit tests, then the behaviour suite on every engine that can be had here.
+# With arguments, such as -test.run Git, it runs only the suite, and passes them on.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+for part in tools images daemons; do . "scripts/lab/$part.sh"; done
+enter_lab "$@"
+umask 022
+
+need_go
+need git git git
+need npm nodejs npm
+need tmux tmux tmux
+need_apptainer || say "no Apptainer"
+need_docker || say "no Docker"
+need_layers || say "no test images; the suite uses --image host"
+need_slurm || say "no Slurm"
+[ -e /usr/share/lmod/lmod/init/bash ] || from_distribution lmod || say "no Lmod"
+have zsh && have fish || from_distribution zsh fish || say "no zsh or fish"
+from_conda conda-env jq || say "no conda environment"
+
+build_suite
+suite=("$LAB/e2e.test" -test.v -test.parallel 3 -test.timeout 30m)
+if [ $# -gt 0 ]; then
+	if [ -n "${LAB_AS_ROOT:-}" ]; then "${suite[@]}" "$@"; else as_user "${suite[@]}" "$@"; fi
+	exit
+fi
+
+# shellcheck disable=SC2046
+go test $(go list ./... | grep -v /e2e$)
+status=0
+{
+	as_user "${suite[@]}" || status=1
+	! is_root || "${suite[@]}" -test.run 'Containment|AsRoot' || status=1
+	exit $status
+} 2>&1 | tee "$LAB/suite.log" | grep -Ev '^(=== | +--- PASS)' || status=1
+count() { grep -c -- "--- $1:" "$LAB/suite.log" || true; }
+echo "suite: $(count PASS) passed, $(count FAIL) failed, $(count SKIP) skipped"
+exit $status
