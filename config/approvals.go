@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/agent-container/agent-container/internal/paths"
 )
@@ -50,11 +51,12 @@ func (c *Config) readRecord(project string) (stored record) {
 // Pending lists what is not approved yet: from the project file, and among more.
 func (a *Approvals) Pending(more []Grant) (pending []Grant) {
 	seen := map[string]bool{}
-	for _, id := range a.record.Grants {
-		seen[id] = true
+	approved := func(id string) bool {
+		_, found := slices.BinarySearch(a.record.Grants, id)
+		return found
 	}
 	for _, grant := range append(a.config.grants(a.config.Project.Settings), more...) {
-		if !seen[grant.ID] {
+		if !seen[grant.ID] && !approved(grant.ID) && !slices.ContainsFunc(strings.Fields(grant.broader), approved) {
 			pending, seen[grant.ID] = append(pending, grant), true
 		}
 	}

@@ -16,6 +16,8 @@ type Grant struct {
 	ID string
 	// Text completes "the project asks to".
 	Text string
+	// broader holds the IDs of grants that include this one, so that narrowing does not ask.
+	broader string
 }
 
 // NewGrant identifies a grant by the given values.
@@ -55,6 +57,7 @@ func (c *Config) grant(d setting, value string) (grant Grant, needed bool) {
 	case "approve":
 		return grant, !slices.Contains(d.get(&c.base), value) && (!d.isSwitch() || value == "true")
 	case "outside":
+		grant.broader = broaderDirs(d, value, path)
 		return grant, path != "" && !paths.Within(path, c.ownDir())
 	case "content":
 		// The agent can edit a file in the project, and a bare NAME in it imports a host variable.
@@ -66,11 +69,30 @@ func (c *Config) grant(d setting, value string) (grant Grant, needed bool) {
 		}
 		return grant, true
 	case "mode":
+		for _, looser := range d.modes[d.strictness(value):] {
+			grant.broader += paths.Digest(d.key, looser) + " "
+		}
 		return grant, d.strictness(value) > d.strictness(d.get(&c.base)[0])
 	case "pin":
 		return grant, strings.Contains(value, "@")
 	}
 	return grant, false
+}
+
+// broaderDirs lists the grants of path or a directory above it that give at least the access that value asks for.
+func broaderDirs(d setting, value, path string) string {
+	keys := []string{"rw_dirs", "workspace_root"}
+	var ids []string
+	if mount, _ := ParseMount(value); d.key == "ro_dirs" || d.key == "skill_dirs" || d.form == "mount" && mount.ReadOnly {
+		keys = append(keys, "ro_dirs")
+		ids = append(ids, paths.Digest("mounts", Mount{Source: path, Target: mount.Target}.String()))
+	}
+	for ; path != "/" && filepath.IsAbs(path); path = filepath.Dir(path) {
+		for _, key := range keys {
+			ids = append(ids, paths.Digest(key, path))
+		}
+	}
+	return strings.Join(ids, " ")
 }
 
 // resolve follows the links in a value that names a host path.

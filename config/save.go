@@ -96,7 +96,7 @@ func (f *File) with(d setting, values []string, home string) string {
 }
 
 func containsRun(list, run []string) bool {
-	return strings.Contains("\x00"+strings.Join(list, "\x00")+"\x00", "\x00"+strings.Join(run, "\x00")+"\x00")
+	return len(list) > 0 && strings.Contains("\x00"+strings.Join(list, "\x00")+"\x00", "\x00"+strings.Join(run, "\x00")+"\x00")
 }
 
 func (f *File) appendLine(line string) string {

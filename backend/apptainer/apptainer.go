@@ -83,7 +83,7 @@ func (b *Backend) try(ctx context.Context) (string, error) {
 func checkVersion(line string) error {
 	var product string
 	var major, minor int
-	_, _ = fmt.Sscanf(line, "%s version %d.%d", &product, &major, &minor)
+	_, _ = fmt.Sscanf(strings.ToLower(line), "%s version %d.%d", &product, &major, &minor)
 	release := major*100 + minor
 	if product == "apptainer" && release >= 101 || strings.HasPrefix(product, "singularity") && release >= 310 {
 		return nil
@@ -91,7 +91,9 @@ func checkVersion(line string) error {
 	return fmt.Errorf("%q is too old; load Apptainer 1.1 or SingularityCE 3.10, or later", line)
 }
 
-func (b *Backend) isSingularity() bool { return strings.HasPrefix(b.version, "singularity") }
+func (b *Backend) isSingularity() bool {
+	return strings.HasPrefix(strings.ToLower(b.version), "singularity")
+}
 
 // command runs the engine with a scrubbed environment: nearly each of its flags
 // has a variable, and APPTAINER_BIND would add mounts to ours.

@@ -84,7 +84,7 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, building bool) (
 	}
 	defer log.Close()
 
-	var env []string
+	env := []string{"GOGC=800"} // the engine is a Go program that spends a twentieth of its start collecting
 	for _, variable := range spec.GPU.Selection {
 		env = append(env, "APPTAINERENV_"+variable, "SINGULARITYENV_"+variable)
 	}

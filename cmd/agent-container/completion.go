@@ -50,12 +50,9 @@ func (*completeCmd) Run(a *app, ctx *kong.Context) error {
 		return nil
 	}
 	before, current := a.rest[:len(a.rest)-1], a.rest[len(a.rest)-1]
-	for _, word := range a.candidates(ctx.Model.Node, before, current) {
-		if strings.HasPrefix(word, current) {
-			fmt.Fprintln(a.console.Out, word)
-		}
-	}
-	return nil
+	words := slices.DeleteFunc(a.candidates(ctx.Model.Node, before, current), func(word string) bool { return !strings.HasPrefix(word, current) })
+	_, err := fmt.Fprintln(a.console.Out, strings.Join(words, "\n"))
+	return err
 }
 
 func (a *app) candidates(root *kong.Node, before []string, current string) (words []string) {

@@ -58,7 +58,7 @@ type Audit struct {
 type state struct {
 	fingerprint string
 	metadata    map[string]string
-	gitlinks    []string
+	index       []byte
 }
 
 // Begin looks at every watched path.
@@ -78,7 +78,7 @@ func Begin(git hostgit.Git, watches []Watch) (*Audit, error) {
 		case GitDir:
 			a.before[i].metadata = metadata(root, watch.Name)
 		case Index:
-			a.before[i].gitlinks = git.Gitlinks(watch.Path())
+			a.before[i].index = readIndex(root)
 		}
 	}
 	return a, nil
@@ -113,7 +113,7 @@ func (a *Audit) End() (report Report) {
 	}
 	for i, watch := range a.watches {
 		if watch.Kind == Index {
-			a.checkIndex(&report, watch, a.before[i].gitlinks)
+			a.checkIndex(&report, watch, a.before[i].index)
 		}
 	}
 	for _, root := range a.roots {

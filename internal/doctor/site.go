@@ -35,9 +35,9 @@ func (d *doctor) storage() {
 			d.add(place.name, Fail, err.Error(), fix)
 			continue
 		}
-		free, real := int64(stat.Bavail)*int64(stat.Bsize), paths.Real(place.dir) //nolint:unconvert // Bsize is narrower on macOS
-		detail := fmt.Sprintf("%s: %s free on %s", place.dir, console.Size(free), cmp.Or(d.Host.Filesystem(real), "its disk"))
-		switch onNetwork := d.Host.OnNetwork(real); {
+		free, resolved := int64(stat.Bavail)*int64(stat.Bsize), paths.Real(place.dir) //nolint:unconvert // Bsize is narrower on macOS
+		detail := fmt.Sprintf("%s: %s free on %s", place.dir, console.Size(free), cmp.Or(d.Host.Filesystem(resolved), "its disk"))
+		switch onNetwork := d.Host.OnNetwork(resolved); {
 		case free < place.wanted:
 			d.add(place.name, Warn, detail, fix)
 		case onNetwork && place.dir == d.Host.Local:

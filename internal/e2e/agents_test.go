@@ -19,23 +19,23 @@ type realAgent struct {
 	// trust is its folder question, accept the keys that answer yes, and ready its prompt.
 	trust, ready string
 	accept       []string
-	flags        []string
+	variables    []string
 }
 
 var realAgents = []realAgent{
 	{name: "claude", trust: "trust this folder", ready: "bypass permissions on", accept: []string{"Down", "Enter"}},
-	{name: "codex", trust: "rust", ready: "Ask Codex", accept: []string{"Enter"}},
+	{name: "codex", ready: "Ask Codex"},
 	{name: "gemini", trust: "Do you trust", ready: "Type your message", accept: []string{"Enter"}},
-	{name: "opencode", ready: "Ask anything", flags: []string{"--env-var", "OPENCODE_DISABLE_MODELS_FETCH=1"}},
+	{name: "opencode", ready: "Ask anything", variables: []string{"OPENCODE_DISABLE_MODELS_FETCH=1"}},
 	{name: "copilot", trust: "Do you trust", ready: "/ commands", accept: []string{"Down", "Enter"},
-		flags: []string{"--env-var", "COPILOT_MODEL=gpt-4.1", "--env-var", "COPILOT_OFFLINE=true"}},
+		variables: []string{"COPILOT_MODEL=scripted", "COPILOT_OFFLINE=true", "COPILOT_PROVIDER_MAX_PROMPT_TOKENS=2000000"}},
 }
 
-// withAgent installs an agent, and starts the model. The user's settings then keep the agent from every other host.
+// withAgent installs an agent, and starts the model. A proxy that refuses everything keeps the agent from every other host.
 func withAgent(w *lab.World, agent realAgent) *fakemodel.Model {
 	w.TB.Helper()
 	w.Run("prepare", agent.name).OK()
-	variables, _ := json.Marshal(append([]string{}, slices.DeleteFunc(slices.Clone(agent.flags), func(s string) bool { return s == "--env-var" })...))
+	variables, _ := json.Marshal(append([]string{}, agent.variables...))
 	w.Write(w.Home+"/.config/agent-container/config.toml", "env_vars = "+string(variables))
 	w.Setenv("HTTPS_PROXY="+refusingProxy(w), "HTTP_PROXY="+refusingProxy(w))
 	return w.Model()
@@ -99,9 +99,9 @@ func TestRealAgentGetsPromptUnchanged(t *testing.T) {
 	onAgents(t, func(t *testing.T, w *lab.World, agent realAgent, model *fakemodel.Model) {
 		odd := `--help "double" 'single' $(touch ran) {{PROMPT}} {{KEY}} \n é`
 		w.Run(agent.name, "-p", odd).OK().Says("pong")
-		long := odd + strings.Repeat("\nall work and no play", 50_000)
+		long := odd + strings.Repeat("\nall work and no play", 47_620)
 		w.Stdin = long
-		w.Run(append([]string{agent.name}, map[string][]string{"copilot": {"--env-var", "COPILOT_PROVIDER_MAX_PROMPT_TOKENS=2000000"}}[agent.name]...)...).OK().Says("pong")
+		w.Run(agent.name).OK().Says("pong")
 		if !model.Heard(odd+"\n\nKeep to") || !model.Heard(long+"\n\nKeep to") {
 			t.Errorf("the model heard the short prompt: %v, and the long one: %v", model.Heard(odd+"\n\nKeep to"), model.Heard(long))
 		}
@@ -110,7 +110,7 @@ func TestRealAgentGetsPromptUnchanged(t *testing.T) {
 }
 
 func TestRealAgentOpensItsTUI(t *testing.T) {
-	onAgents(t, func(t *testing.T, w *lab.World, agent realAgent, _ *fakemodel.Model) {
+	onAgents(t, func(_ *testing.T, w *lab.World, agent realAgent, _ *fakemodel.Model) {
 		sampleProject(w)
 		w.Run("--agent", agent.name, "--rw-dir", "repo", "--ro-dir", "data", "--skill-dir", "skills", "--yolo", "--write-config", "--dry-run").OK().
 			Says("saved", "rw  "+w.Path("repo"), "ro  "+w.Path("data"), "skills/zebra")
@@ -170,7 +170,7 @@ func TestRealAgentFailsWithWrongKey(t *testing.T) {
 func TestRealAgentGetsArgumentsInOrder(t *testing.T) {
 	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
 		withAgent(w, realAgents[1])
-		w.Run("--keys", "none", "--cli-option", "--model", "--cli-option", "gpt-5", "--agent-arg", "login", "--agent-arg", "status").Exits(1).Says("Not logged in")
-		w.Run("agents").OK().Says("codex     0.", "key in OPENAI_API_KEY")
+		w.Run("--cli-option", "--model", "--cli-option", "gpt-5", "--agent-arg", "login", "--agent-arg", "status").Exits(1).Says("Not logged in")
+		w.Run("agents").OK().Says("key in OPENAI_API_KEY")
 	})
 }

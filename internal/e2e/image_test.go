@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -133,7 +134,7 @@ func TestRegistryLoginAndUpdate(t *testing.T) {
 		w.Setenv("AGENT_CONTAINER_IMAGE=" + ref)
 		w.Sh("true").Refused("login")
 		logins := map[string]string{"docker": "/.docker/config.json", "apptainer": "/.apptainer/docker-config.json"}[w.Engine]
-		w.Write(w.Home+logins, `{"auths":{"`+ref[:strings.Index(ref, "/")]+`":{"auth":"bWU6bWFkZS11cA=="}}}`)
+		w.Write(w.Home+logins, `{"auths":{"`+filepath.Dir(ref)+`":{"auth":"bWU6bWFkZS11cA=="}}}`)
 		w.Sh("cat /v").OK().Prints("1")
 		lab.Push(tag, base, layer(file("v", "2")))
 		w.Sh("cat /v").OK().Prints("1")
@@ -180,7 +181,7 @@ func TestToolbox(t *testing.T) {
 		w.Write("hello.ts", "const n: number = 42; console.log(n)")
 		w.Write("hello.c", "int main(void) { return 0; }")
 		w.Sh(`set -e; for tool in node tsc eslint prettier webpack-cli pip git curl wget jq rg bat make pkgx; do $tool --version >/dev/null; done; ssh -V
-			webpack ./hello.ts --help >/dev/null; ts-node -O '{"module":"commonjs"}' -T hello.ts; cc hello.c; ./a.out; command -v python pip
+			echo "console.log(1)" > a.js; webpack --mode none ./a.js >/dev/null; ts-node -O '{"module":"commonjs"}' -T hello.ts; cc hello.c; ./a.out; command -v python pip
 			echo 'print("kept")' > "$(python -c 'import site; print(site.getsitepackages()[0])')/mine.py"`).OK().Prints("42\n/opt/venv/bin/python\n/opt/venv/bin/pip\n")
 		w.Sh("python -m mine").OK().Prints("kept\n").Quiet()
 		for range 2 {

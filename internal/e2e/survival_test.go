@@ -107,7 +107,7 @@ func TestKilledFirstRunLeavesUsableCache(t *testing.T) {
 			time.Sleep(time.Duration(delay%15*delay%15*3) * time.Millisecond)
 			_ = run.Process.Kill()
 			run.Result()
-			if config := w.Read(projectFile); config != "# mine\n" && !(strings.HasPrefix(config, "# mine\nagent") && strings.HasSuffix(config, "hide = [\"x\"]\n")) {
+			if config := w.Read(projectFile); config != "# mine\n" && (!strings.HasPrefix(config, "# mine\nagent") || !strings.HasSuffix(config, "hide = [\"x\"]\n")) {
 				t.Fatalf("the config is %q", config)
 			}
 		}

@@ -64,10 +64,16 @@ func newTransport() *http.Transport {
 
 func reverseProxy(transport http.RoundTripper, rewrite func(*httputil.ProxyRequest)) http.Handler {
 	return &httputil.ReverseProxy{
-		Transport: transport, Rewrite: rewrite, FlushInterval: -1, ErrorLog: silent,
+		Transport: transport, Rewrite: rewrite, FlushInterval: -1, ErrorLog: silent, BufferPool: buffers{},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { refuse(w, err) },
 	}
 }
+
+// buffers are twice the default size, which halves the frames of a download.
+type buffers struct{}
+
+func (buffers) Get() []byte { return make([]byte, 64<<10) }
+func (buffers) Put([]byte)  {}
 
 func status(err error) int {
 	if _, blocked := errors.AsType[blockedError](err); blocked {

@@ -46,7 +46,10 @@ func serve(transport string) error {
 	// Caught rather than ignored, since the command would inherit an ignored signal.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGPIPE)
 
-	session, err := yamux.Server(openStream(transport), wire.Config())
+	config := wire.Config()
+	// Keeps a download flowing across Docker's relays. The launcher's window stays small, to bound its memory.
+	config.MaxStreamWindowSize = 2 << 20
+	session, err := yamux.Server(openStream(transport), config)
 	if err != nil {
 		return err
 	}

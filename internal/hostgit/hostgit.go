@@ -20,7 +20,7 @@ type Setting struct {
 
 // Settings lists the configuration that applies in gitDir or, if that is empty, outside any repository.
 func (g Git) Settings(gitDir string) []Setting {
-	output, err := g.run(gitDir, "", "config", "--list", "--null", "--show-origin")
+	output, err := g.run(invocation{gitDir: gitDir}, "config", "--list", "--null", "--show-origin")
 	if err != nil && gitDir != "" {
 		return g.Settings("")
 	}
@@ -29,7 +29,7 @@ func (g Git) Settings(gitDir string) []Setting {
 
 // Parse lists the settings in the text of one config file, following no include.
 func (g Git) Parse(text string) ([]Setting, error) {
-	output, err := g.run("", text, "config", "--list", "--null", "--show-origin", "--file", "-")
+	output, err := g.run(invocation{input: text}, "config", "--list", "--null", "--show-origin", "--file", "-")
 	return parse(output), err
 }
 
@@ -53,14 +53,15 @@ func Last(settings []Setting, key string) (value string) {
 	return value
 }
 
-// Gitlinks lists the submodule paths in the index. Host git runs in each of them during `git status`.
-func (g Git) Gitlinks(gitDir string) []string { return g.indexed(gitDir, "160000 ") }
+// Gitlinks lists the submodule paths in an index file, or in the repository's own if that is
+// empty. Host git runs in each of them during `git status`.
+func (g Git) Gitlinks(gitDir, index string) []string { return g.indexed(gitDir, index, "160000 ") }
 
 // Tracked lists the regular files in the index.
-func (g Git) Tracked(gitDir string) []string { return g.indexed(gitDir, "100") }
+func (g Git) Tracked(gitDir string) []string { return g.indexed(gitDir, "", "100") }
 
-func (g Git) indexed(gitDir, mode string) (paths []string) {
-	output, _ := g.run(gitDir, "", "-c", "core.fsmonitor=", "ls-files", "--stage", "-z")
+func (g Git) indexed(gitDir, index, mode string) (paths []string) {
+	output, _ := g.run(invocation{gitDir: gitDir, index: index}, "-c", "core.fsmonitor=", "ls-files", "--stage", "-z")
 	for entry := range strings.SplitSeq(output, "\x00") {
 		if _, path, _ := strings.Cut(entry, "\t"); strings.HasPrefix(entry, mode) {
 			paths = append(paths, path)
@@ -69,21 +70,23 @@ func (g Git) indexed(gitDir, mode string) (paths []string) {
 	return paths
 }
 
-func (g Git) run(gitDir, input string, args ...string) (string, error) {
+type invocation struct{ gitDir, index, input string }
+
+func (g Git) run(in invocation, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
 	defer cancel()
-	if gitDir != "" {
-		args = append([]string{"--git-dir", gitDir}, args...)
-	}
 	cmd := exec.CommandContext(ctx, string(g), args...)
-	cmd.Dir, cmd.Stdin, cmd.Env = "/", strings.NewReader(input), Environ()
-	output, err := cmd.Output()
-	return string(output), err
-}
-
-// Environ is the environment without the variables that would aim git at another repository.
-func Environ() []string {
-	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+	cmd.Dir, cmd.Stdin = "/", strings.NewReader(in.input)
+	// Inherited variables could aim git at another repository.
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return strings.HasPrefix(variable, "GIT_") && !strings.HasPrefix(variable, "GIT_CONFIG_")
 	})
+	if in.gitDir != "" {
+		cmd.Env = append(cmd.Env, "GIT_DIR="+in.gitDir)
+	}
+	if in.index != "" {
+		cmd.Env = append(cmd.Env, "GIT_INDEX_FILE="+in.index)
+	}
+	output, err := cmd.Output()
+	return string(output), err
 }

@@ -21,8 +21,10 @@ import (
 var (
 	// Binary is the program under test.
 	Binary string
-	// Root holds every world, and Cache is the cache that they share.
-	Root, Cache string
+	// Root holds every world.
+	Root string
+	// Cache is the cache that worlds share.
+	Cache string
 )
 
 // Main runs the tests of a package, and removes what they leave.

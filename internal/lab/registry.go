@@ -3,6 +3,8 @@ package lab
 import (
 	"archive/tar"
 	"bytes"
+	"errors"
+	"fmt"
 	"io"
 	"log"
 	"net/http"
@@ -21,6 +23,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/klauspost/compress/gzip"
 
 	"github.com/agent-container/agent-container/internal/paths"
 )
@@ -131,4 +134,26 @@ func Tar(entries ...Entry) []byte {
 // Layer makes a layer of a tar archive.
 func Layer(archive []byte, options ...tarball.LayerOption) v1.Layer {
 	return must(tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil }, options...))
+}
+
+// Variant is a built layer under another directory, with every byte changed so that no file is a duplicate.
+func Variant(tb testing.TB, name string, n byte) v1.Layer {
+	path, prefix := filepath.Join(tb.TempDir(), "layer"), fmt.Sprint("copy", n, "/")
+	out := must(os.Create(path))
+	packed := must(gzip.NewWriterLevel(out, gzip.DefaultCompression))
+	writer, reader := tar.NewWriter(packed), tar.NewReader(must(BuiltLayer(tb, name).Uncompressed()))
+	for header, err := reader.Next(); err == nil; header, err = reader.Next() {
+		header.Name, header.Format = prefix+header.Name, tar.FormatUnknown
+		if header.Typeflag == tar.TypeLink {
+			header.Linkname = prefix + header.Linkname
+		}
+		content := must(io.ReadAll(reader))
+		for i := range content {
+			content[i] += n
+		}
+		must(0, writer.WriteHeader(header))
+		must(writer.Write(content))
+	}
+	must(0, errors.Join(writer.Close(), packed.Close(), out.Close()))
+	return must(tarball.LayerFromFile(path))
 }

@@ -224,7 +224,7 @@ func (p *planner) useCopy(mounts table) {
 		return
 	}
 	for target, mount := range mounts {
-		inHome := paths.Within(mount.Source, p.home.real) || paths.Within(mount.Source, p.state.real)
+		inHome := paths.Within(mount.Source, p.home.resolved) || paths.Within(mount.Source, p.state.resolved)
 		if !mount.ReadOnly && paths.Within(mount.Source, p.Workspace) && !inHome {
 			mount.Source = filepath.Join(p.Copy, paths.Rel(mount.Source, p.Workspace))
 			mounts[target] = mount
@@ -248,7 +248,7 @@ func (p *planner) planStubs(mounts table) {
 			IsDir:     generated && !generatedFile || slices.Contains(p.Dirs, mount.Source) || paths.IsDir(mount.Source),
 			MustExist: parent.ReadOnly && !strings.HasPrefix(parent.Source, filesSource),
 		}
-		inHome := paths.Within(parent.Source, p.home.real) || paths.Within(parent.Source, p.state.real)
+		inHome := paths.Within(parent.Source, p.home.resolved) || paths.Within(parent.Source, p.state.resolved)
 		stub.Keep = strings.HasPrefix(parent.Source, filesSource) || inHome && (stub.IsDir || generated)
 		p.Stubs = append(p.Stubs, stub)
 		if inHome { // or a concurrent run could swap a directory on the way for a link

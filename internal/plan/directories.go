@@ -20,29 +20,29 @@ func (p *planner) planDirectories() error {
 	p.Workdir = p.workdir(cfg)
 	p.Workspace = p.Workdir
 	for _, dir := range p.dirs { // the outermost writable one, so that a copy holds the whole project
-		if paths.Within(p.Workspace, dir.real) && !dir.readOnly {
-			p.Workspace = dir.real
+		if paths.Within(p.Workspace, dir.resolved) && !dir.readOnly {
+			p.Workspace = dir.resolved
 		}
 	}
 	typedReadOnly, typedWritable := reals(cfg.Flags.RODirs), reals(cfg.Flags.RWDirs)
 	for _, entry := range slices.Concat(p.dirs, p.mounts) {
-		mount := backend.Mount{Source: entry.real, Target: entry.target, ReadOnly: entry.readOnly, Reason: entry.setting}
+		mount := backend.Mount{Source: entry.resolved, Target: entry.target, ReadOnly: entry.readOnly, Reason: entry.setting}
 		switch {
 		case entry.readOnly && entry.target == "":
-			p.rules = append(p.rules, rule{path: entry.real, effect: listedReadOnly, reason: entry.setting})
+			p.rules = append(p.rules, rule{path: entry.resolved, effect: listedReadOnly, reason: entry.setting})
 		case entry.readOnly:
 		case cfg.Role != "coder":
 			mount.ReadOnly, mount.Reason = true, entry.setting+", role "+cfg.Role
-		case p.Copy != "" && !paths.Within(entry.real, p.Workspace):
+		case p.Copy != "" && !paths.Within(entry.resolved, p.Workspace):
 			mount.ReadOnly, mount.Reason = true, entry.setting+", outside the task's copy"
-		case p.fromProjectFile(entry) && paths.WithinAny(entry.real, typedReadOnly) && !slices.Contains(typedWritable, entry.real):
+		case p.fromProjectFile(entry) && paths.WithinAny(entry.resolved, typedReadOnly) && !slices.Contains(typedWritable, entry.resolved):
 			mount.ReadOnly, mount.Reason = true, entry.setting+", inside --ro-dir"
 		}
 		if entry.target != "" {
 			p.add(mount)
 			continue
 		}
-		mount.Target = entry.real
+		mount.Target = entry.resolved
 		p.add(mount)
 		// A link that is itself visible leads to the real path without help.
 		if len(entry.links) > 0 && !slices.ContainsFunc(entry.links, func(link string) bool { return p.holder(link) != nil }) {
@@ -73,7 +73,7 @@ func reals(spelled []string) (resolved []string) {
 func (p *planner) projectRoots() []string {
 	roots := []string{p.Workdir, paths.Real(p.Config.Dirs.Cwd), paths.Real(filepath.Dir(p.Config.Project.Path))}
 	for _, entry := range slices.Concat(p.dirs, p.mounts) {
-		roots = append(roots, entry.real)
+		roots = append(roots, entry.resolved)
 	}
 	return slices.Compact(slices.Sorted(slices.Values(roots)))
 }
@@ -97,8 +97,8 @@ func (p *planner) planHidden() error {
 				}
 			}
 			for _, match := range matches {
-				if real := paths.Real(match); paths.Exists(real) {
-					p.rules = append(p.rules, rule{path: real, effect: hidden, reason: "hide " + pattern})
+				if resolved := paths.Real(match); paths.Exists(resolved) {
+					p.rules = append(p.rules, rule{path: resolved, effect: hidden, reason: "hide " + pattern})
 				}
 			}
 			if len(p.rules) > 2*MaxListed {

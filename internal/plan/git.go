@@ -26,13 +26,13 @@ func (p *planner) planGit() error {
 			return
 		}
 		seen[repo.top] = true
-		primary := identity == nil && paths.Within(p.Workdir, repo.top)
+		primary := p.GitTop == "" && paths.Within(p.Workdir, repo.top)
 		p.planRepository(repo, primary)
 		if primary || p.writableRoot(repo.top) != "" {
 			settings := p.Git.Settings(repo.gitDir)
 			p.protectConfigured(repo, settings)
 			if primary {
-				identity, p.GitDir, p.GitTop = append(settings, hostgit.Setting{}), repo.gitDir, repo.top
+				identity, p.GitDir, p.GitTop = settings, repo.gitDir, repo.top
 			}
 		}
 		for _, dir := range p.submodules(repo) {
@@ -45,7 +45,7 @@ func (p *planner) planGit() error {
 	}
 	dirs := []string{p.Workdir}
 	for _, entry := range slices.Concat(p.dirs, p.mounts) {
-		dirs = append(dirs, entry.real)
+		dirs = append(dirs, entry.resolved)
 	}
 	for _, dir := range dirs {
 		repo, found := p.findRepository(dir)
@@ -60,7 +60,7 @@ func (p *planner) planGit() error {
 		p.removeGit()
 		return nil
 	}
-	if identity == nil {
+	if p.GitTop == "" {
 		identity = p.Git.Settings("")
 	}
 	p.passIdentity(identity)
@@ -69,13 +69,14 @@ func (p *planner) planGit() error {
 
 func (p *planner) planRepository(repo repository, primary bool) {
 	mode := p.Config.Git
-	if mode == "write" && (p.Config.Role != "coder" || p.Copy != "" || p.writableRoot(repo.top) == "" && !(primary && p.writableRoot(p.Workdir) != "")) {
+	worksInIt := p.writableRoot(repo.top) != "" || primary && p.writableRoot(p.Workdir) != ""
+	if mode == "write" && (!worksInIt || p.Copy != "") {
 		mode = "read-only"
 	}
 	add := func(effect effect, names ...string) {
 		for _, name := range names {
-			if real := paths.Real(name); name != "" && paths.Exists(real) {
-				p.rules = append(p.rules, rule{path: real, effect: effect, reason: "git " + mode})
+			if resolved := paths.Real(name); name != "" && paths.Exists(resolved) {
+				p.rules = append(p.rules, rule{path: resolved, effect: effect, reason: "git " + mode})
 			}
 		}
 	}
@@ -149,8 +150,8 @@ func (p *planner) protectConfigured(repo repository, settings []hostgit.Setting)
 			p.protect(paths.Real(filepath.Join(repo.common, "hooks", hook.Name())))
 		}
 	}
-	if real := paths.Real(filepath.Join(repo.common, "hooks")); !paths.Within(real, repo.common) {
-		p.protect(real)
+	if resolved := paths.Real(filepath.Join(repo.common, "hooks")); !paths.Within(resolved, repo.common) {
+		p.protect(resolved)
 	}
 }
 
@@ -174,11 +175,11 @@ func (p *planner) stripCredentials(gitDir string) {
 // passIdentity gives git inside the user's name and email, and nothing else of their configuration.
 func (p *planner) passIdentity(settings []hostgit.Setting) {
 	// Directories that the engine makes above a mount belong to root, which git takes for an attack.
-	config := "[include]\npath = /etc/gitconfig\n[safe]\ndirectory = *\n[user]\n"
+	lines := []string{"[include]", "path = /etc/gitconfig", "[safe]", "directory = *", "[user]"}
 	for _, field := range []string{"name", "email"} {
 		configured := hostgit.Last(settings, "user."+field)
 		if configured != "" {
-			config += field + ` = "` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(configured) + "\"\n"
+			lines = append(lines, field+` = "`+strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(configured)+`"`)
 		}
 		for _, role := range []string{"GIT_AUTHOR_", "GIT_COMMITTER_"} { // git before 2.32 reads only these
 			name := role + strings.ToUpper(field)
@@ -187,7 +188,7 @@ func (p *planner) passIdentity(settings []hostgit.Setting) {
 			}
 		}
 	}
-	p.Files["gitconfig"] = config
+	p.Files["gitconfig"] = strings.Join(lines, "\n") + "\n"
 	p.command.set("GIT_CONFIG_SYSTEM", literal(insideFiles+"/gitconfig"))
 	p.command.set("GIT_DISCOVERY_ACROSS_FILESYSTEM", literal("1"))
 }

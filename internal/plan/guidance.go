@@ -52,13 +52,13 @@ func (p *planner) guidelines() (string, error) {
 
 // readListed reads a file whose text will reach the agent, so it must not be one that the user hides.
 func (p *planner) readListed(path string) (string, error) {
-	real := paths.Real(path)
+	resolved := paths.Real(path)
 	for _, r := range p.rules {
-		if r.effect >= replaced && paths.Within(real, r.path) {
+		if r.effect >= replaced && paths.Within(resolved, r.path) {
 			return "", fmt.Errorf("%s is covered by %s", path, r.reason)
 		}
 	}
-	return textfile.Read(real, textfile.MiB)
+	return textfile.Read(resolved, textfile.MiB)
 }
 
 // planGuidance gives the agent its skills, and tells it about the sandbox.
@@ -73,7 +73,7 @@ func (p *planner) planGuidance() error {
 		p.Files["skills/"+skills.BundledName+"/"+skills.Manifest] = skills.Bundled(sandbox)
 		p.addOwn(backend.Mount{Source: filesSource + "/skills", Target: dir, ReadOnly: true, Reason: "skills, with the bundled one"})
 		for _, skill := range p.skills {
-			p.add(backend.Mount{Source: skill.real, Target: filepath.Join(dir, skill.target), ReadOnly: true, Reason: skill.setting})
+			p.add(backend.Mount{Source: skill.resolved, Target: filepath.Join(dir, skill.target), ReadOnly: true, Reason: skill.setting})
 		}
 	}
 	if p.Agent.Instructions == "" {

@@ -16,7 +16,7 @@ func (p *planner) planHome() error {
 	}
 	p.addHomeDir(p.home, p.Home, "the agent's home")
 	for _, entry := range p.auth {
-		p.add(backend.Mount{Source: entry.real, Target: filepath.Join(p.Home, entry.target), ReadOnly: true, Reason: entry.setting})
+		p.add(backend.Mount{Source: entry.resolved, Target: filepath.Join(p.Home, entry.target), ReadOnly: true, Reason: entry.setting})
 	}
 	p.addOwn(backend.Mount{Source: guestSource, Target: backend.GuestPath, ReadOnly: true, Reason: "the guest"})
 	p.addOwn(backend.Mount{Source: filesSource, Target: insideFiles, ReadOnly: true, Reason: "generated files"})
@@ -28,10 +28,10 @@ func (p *planner) planHome() error {
 	}
 	p.addOwn(backend.Mount{Source: agentSource, Target: InsideAgent, ReadOnly: true, Reason: agent.Title})
 	p.command.prepend("PATH", InsideAgent+"/bin")
-	if p.state.real != "" {
+	if p.state.resolved != "" {
 		p.addHomeDir(p.state, filepath.Join(p.Home, agent.State), p.state.setting)
 	} else {
-		p.Stubs = append(p.Stubs, Stub{Root: p.home.real, Name: agent.State, IsDir: true, Keep: true})
+		p.Stubs = append(p.Stubs, Stub{Root: p.home.resolved, Name: agent.State, IsDir: true, Keep: true})
 	}
 	for name, value := range agent.Env {
 		p.command.set(name, template(value))
@@ -50,13 +50,13 @@ func (p *planner) planHome() error {
 }
 
 func (p *planner) addHomeDir(dir listed, target, reason string) {
-	p.Dirs = append(p.Dirs, dir.real)
-	p.views = append(p.views, view{Mount: backend.Mount{Source: dir.real, Target: target, Reason: reason}, isHome: true})
+	p.Dirs = append(p.Dirs, dir.resolved)
+	p.views = append(p.views, view{Mount: backend.Mount{Source: dir.resolved, Target: target, Reason: reason}, isHome: true})
 }
 
 // sharesHostState reports whether the agent's folder is the one that it uses on the host too.
 func (p *planner) sharesHostState() bool {
-	return p.state.real != "" && p.state.real == paths.Real(filepath.Join(p.Config.Dirs.Home, p.Agent.State))
+	return p.state.resolved != "" && p.state.resolved == paths.Real(filepath.Join(p.Config.Dirs.Home, p.Agent.State))
 }
 
 // seed pre-answers first-run questions. The host's own settings are not ours to make.

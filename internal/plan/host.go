@@ -96,7 +96,8 @@ func schedulerSecrets(env map[string]string) []string {
 
 // Filesystem returns the type of the filesystem that holds a real path.
 func (h Host) Filesystem(path string) string {
-	for ; h.Filesystems[path] == "" && path != "/"; path = filepath.Dir(path) {
+	for h.Filesystems[path] == "" && path != "/" {
+		path = filepath.Dir(path)
 	}
 	return h.Filesystems[path]
 }

@@ -59,18 +59,18 @@ func (p *planner) planProtection() error {
 	// What the launcher itself will read or run next time.
 	cfg := p.Config
 	for _, path := range slices.Concat([]string{cfg.Project.Path, cfg.Guidelines, cfg.Image, p.Host.Executable}, cfg.EnvFiles) {
-		if real := paths.Real(path); filepath.IsAbs(path) && p.writableRoot(real) != "" && paths.Exists(real) {
-			p.rules = append(p.rules, rule{path: real, effect: protected, reason: "read by agent-container"})
+		if resolved := paths.Real(path); filepath.IsAbs(path) && p.writableRoot(resolved) != "" && paths.Exists(resolved) {
+			p.rules = append(p.rules, rule{path: resolved, effect: protected, reason: "read by agent-container"})
 		}
 	}
 	for _, skill := range p.skills {
-		if !paths.Within(skill.real, p.home.real) && p.writableRoot(skill.real) != "" {
+		if !paths.Within(skill.resolved, p.home.resolved) && p.writableRoot(skill.resolved) != "" {
 			p.rules = append(p.rules, rule{path: p.skillFolder(skill), effect: protected, reason: "skills"})
 		}
 	}
-	if p.state.real != "" {
+	if p.state.resolved != "" {
 		for _, name := range p.Agent.StateProtect {
-			p.watch(audit.AutoRun, filepath.Join(p.state.real, name))
+			p.watch(audit.AutoRun, filepath.Join(p.state.resolved, name))
 		}
 	}
 	return nil
@@ -78,23 +78,23 @@ func (p *planner) planProtection() error {
 
 // skillFolder is the folder of skills that holds skill, if it is nothing else; one mount then covers them all.
 func (p *planner) skillFolder(skill listed) string {
-	parent := filepath.Dir(skill.real)
+	parent := filepath.Dir(skill.resolved)
 	if len(skill.links) == 0 && !slices.Contains(p.Config.SkillDirs, skill.spelled) && p.writableRoot(parent) != parent {
 		return parent
 	}
-	return skill.real
+	return skill.resolved
 }
 
 // protect makes a path read-only if it exists, and reports at exit if it changes anyway.
 func (p *planner) protect(path string) {
 	p.watch(audit.AutoRun, path)
-	real := paths.Real(path)
-	if !paths.Exists(real) || p.unprotected(path) || paths.Within(p.Workdir, real) && real != path {
+	resolved := paths.Real(path)
+	if !paths.Exists(resolved) || p.unprotected(path) || paths.Within(p.Workdir, resolved) && resolved != path {
 		return
 	}
-	p.rules = append(p.rules, rule{path: real, effect: protected, reason: "runs on the host"})
-	if p.writableRoot(real) != "" {
-		p.protected = append(p.protected, real)
+	p.rules = append(p.rules, rule{path: resolved, effect: protected, reason: "runs on the host"})
+	if p.writableRoot(resolved) != "" {
+		p.protected = append(p.protected, resolved)
 	}
 }
 
@@ -117,7 +117,7 @@ func (p *planner) unprotected(path string) bool {
 // watch adds a path to the exit checks, if the agent can write there. A task's copy is checked when it is applied.
 func (p *planner) watch(kind audit.Kind, path string) {
 	root := p.writableRoot(path)
-	if root == "" || p.Copy != "" && root != p.state.real || root == path && kind != audit.GitDir {
+	if root == "" || p.Copy != "" && root != p.state.resolved || root == path && kind != audit.GitDir {
 		return
 	}
 	if p.watched == nil {

@@ -30,7 +30,7 @@ type Reach struct {
 
 	dirs, mounts, auth []listed
 	skills             []listed
-	home, state        listed // state.real is empty unless the agent's folder is kept apart
+	home, state        listed // state.resolved is empty unless the agent's folder is kept apart
 	// agentWritten holds the directories where links and programs cannot be trusted.
 	agentWritten []string
 	notes        []string
@@ -38,16 +38,16 @@ type Reach struct {
 
 // listed is one path from the settings.
 type listed struct {
-	setting       string
-	spelled, real string
-	links         []string
-	target        string // if not the path itself
-	readOnly      bool
+	setting           string
+	spelled, resolved string
+	links             []string
+	target            string // if not the path itself
+	readOnly          bool
 }
 
 func resolve(setting, path string) listed {
-	real, links := paths.Trace(path)
-	return listed{setting: setting, spelled: path, real: real, links: links}
+	resolved, links := paths.Trace(path)
+	return listed{setting: setting, spelled: path, resolved: resolved, links: links}
 }
 
 // Survey resolves the settings' paths. It opens no file, so it can come before approval.
@@ -64,8 +64,8 @@ func Survey(request Request) (*Reach, error) {
 	}
 	for _, entry := range slices.Concat(r.dirs, r.mounts, []listed{r.home, r.state}) {
 		// The home directory and its parents are never mounted, even if a command is run there.
-		if !entry.readOnly && entry.real != "" && !paths.Within(paths.Real(cfg.Dirs.Home), entry.real) {
-			r.agentWritten = append(r.agentWritten, entry.real)
+		if !entry.readOnly && entry.resolved != "" && !paths.Within(paths.Real(cfg.Dirs.Home), entry.resolved) {
+			r.agentWritten = append(r.agentWritten, entry.resolved)
 		}
 	}
 	others := []listed{resolve("data_dir", cfg.DataDir), resolve("cache_dir", cfg.CacheDir)}
@@ -105,7 +105,7 @@ func (r *Reach) listDirectories(cfg *config.Config) {
 	}
 	if cfg.WorkspaceRoot != "" {
 		workspace := resolve("the workspace", cfg.WorkspaceRoot)
-		holder := r.holder(workspace.real)
+		holder := r.holder(workspace.resolved)
 		workspace.readOnly = holder != nil && holder.readOnly
 		r.dirs = append([]listed{workspace}, r.dirs...)
 	}
@@ -120,7 +120,7 @@ func (r *Reach) listDirectories(cfg *config.Config) {
 // holder returns the innermost listed directory that holds a real path.
 func (r *Reach) holder(path string) (innermost *listed) {
 	for i, dir := range r.dirs {
-		if paths.Within(path, dir.real) && (innermost == nil || len(dir.real) >= len(innermost.real)) {
+		if paths.Within(path, dir.resolved) && (innermost == nil || len(dir.resolved) >= len(innermost.resolved)) {
 			innermost = &r.dirs[i]
 		}
 	}
@@ -135,7 +135,7 @@ func (r *Reach) workdir(cfg *config.Config) string {
 	if cwd := paths.Real(cfg.Dirs.Cwd); cfg.WorkspaceRoot == "" && r.holder(cwd) != nil {
 		return cwd
 	}
-	return r.dirs[0].real
+	return r.dirs[0].resolved
 }
 
 // HomeDir is where an agent's home is kept. The name is empty for a sandbox with no agent.
@@ -167,9 +167,9 @@ func (r *Reach) listHome(request Request) error {
 			}
 		}
 		switch {
-		case agent != nil && entry.target == filepath.Clean(agent.State) && r.state.real == "":
+		case agent != nil && entry.target == filepath.Clean(agent.State) && r.state.resolved == "":
 			r.state, r.state.readOnly = entry, false // the agent cannot work with its own folder read-only
-		case agent != nil && entry.target == filepath.Clean(agent.State) && r.state.real == entry.real:
+		case agent != nil && entry.target == filepath.Clean(agent.State) && r.state.resolved == entry.resolved:
 		case agent != nil && agent.Login.File != "" && entry.target == filepath.Join(agent.State, agent.Login.File):
 			return fmt.Errorf("auth_paths: %s could not save a refreshed login to %s, which would sign you out; share its folder with --agent-state-dir ~/%s",
 				agent.Name, path, agent.State)
@@ -183,7 +183,7 @@ func (r *Reach) listHome(request Request) error {
 func (r *Reach) checkExist() error {
 	var problems []error
 	for _, entry := range slices.Concat(r.dirs, r.mounts, r.auth) {
-		info, err := os.Stat(entry.real)
+		info, err := os.Stat(entry.resolved)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
 			problems = append(problems, fmt.Errorf("%s: %s does not exist; create it, or correct the path", entry.setting, entry.spelled))
@@ -198,10 +198,15 @@ func (r *Reach) checkExist() error {
 
 // inHome returns the host directory that holds a path in the agent's home, and its name there.
 func (r *Reach) inHome(request Request, name string) (root, rest string) {
-	if state := filepath.Clean(request.Agent.State); r.state.real != "" && paths.Within(name, state) {
-		return r.state.real, paths.Rel(name, state)
+	if state := filepath.Clean(request.Agent.State); r.state.resolved != "" && paths.Within(name, state) {
+		return r.state.resolved, paths.Rel(name, state)
 	}
-	return r.home.real, name
+	return r.home.resolved, name
+}
+
+func (r *Reach) homePath(request Request, name string) string {
+	root, rest := r.inHome(request, name)
+	return filepath.Join(root, rest)
 }
 
 func (r *Reach) listSkills(request Request) error {
@@ -219,7 +224,7 @@ func (r *Reach) listSkills(request Request) error {
 		dirs = append(dirs, filepath.Join(r.workdir(cfg), "skills"))
 	}
 	// The folder that the skills are mounted over keeps showing its own.
-	found, notes := skills.Find(append(dirs, filepath.Join(r.inHome(request, request.Agent.Skills))))
+	found, notes := skills.Find(append(dirs, r.homePath(request, request.Agent.Skills)))
 	if count := len(found) + len(r.dirs) + len(r.mounts); count > MaxListed {
 		return tooMany(count)
 	}
@@ -242,8 +247,8 @@ func (r *Reach) findEscapes(cfg *config.Config, others []listed) {
 		if untrusted(entry, r.agentWritten) {
 			continue
 		}
-		if readable = append(readable, entry.real); !entry.readOnly {
-			writable = append(writable, entry.real)
+		if readable = append(readable, entry.resolved); !entry.readOnly {
+			writable = append(writable, entry.resolved)
 		}
 	}
 	skillRoots := slices.Concat(r.agentWritten, []string{r.workdir(cfg)})
@@ -257,7 +262,7 @@ func (r *Reach) findEscapes(cfg *config.Config, others []listed) {
 		mount, _ := config.ParseMount(value)
 		typed = append(typed, mount.Source)
 	}
-	var resolved []string
+	var destinations []string
 	for _, entry := range slices.Concat(r.dirs, r.mounts, r.auth, r.skills, others, []listed{r.home, r.state}) {
 		roots, shown := r.agentWritten, writable
 		if entry.readOnly {
@@ -266,23 +271,23 @@ func (r *Reach) findEscapes(cfg *config.Config, others []listed) {
 		if entry.setting == "skill" {
 			roots, shown = skillRoots, slices.Concat(readable, skillRoots)
 		} else if entry.setting != "the CA bundle" && entry.setting != "tool_state_dir" && entry.setting != "agent_state_dir" {
-			resolved = append(resolved, entry.real)
+			destinations = append(destinations, entry.resolved)
 		}
-		if untrusted(entry, roots) && !paths.WithinAny(entry.real, shown) {
-			text := fmt.Sprintf("follow a link from %s to %s, for %s", entry.spelled, entry.real, entry.setting)
-			r.Escapes = append(r.Escapes, config.NewGrant(text, "link", entry.real, fmt.Sprint(entry.readOnly)))
+		if untrusted(entry, roots) && !paths.WithinAny(entry.resolved, shown) {
+			text := fmt.Sprintf("follow a link from %s to %s, for %s", entry.spelled, entry.resolved, entry.setting)
+			r.Escapes = append(r.Escapes, config.NewGrant(text, "link", entry.resolved, fmt.Sprint(entry.readOnly)))
 			if slices.Contains(typed, entry.spelled) || entry.setting == "skill" && slices.Contains(typed, filepath.Dir(entry.spelled)) {
 				r.TypedEscapes = append(r.TypedEscapes, r.Escapes[len(r.Escapes)-1])
 			}
 		}
 	}
-	r.Fingerprint = paths.Digest(slices.Sorted(slices.Values(resolved))...)
+	r.Fingerprint = paths.Digest(slices.Sorted(slices.Values(destinations))...)
 }
 
 // trusted drops from a search path what an agent could have put a program in, such as the project's .venv/bin.
 func (r *Reach) trusted(search string) string {
 	return strings.Join(slices.DeleteFunc(filepath.SplitList(search), func(dir string) bool {
-		real, links := paths.Trace(dir)
-		return !filepath.IsAbs(dir) || slices.ContainsFunc(append(links, real), func(path string) bool { return paths.WithinAny(path, r.agentWritten) })
+		resolved, links := paths.Trace(dir)
+		return !filepath.IsAbs(dir) || slices.ContainsFunc(append(links, resolved), func(path string) bool { return paths.WithinAny(path, r.agentWritten) })
 	}), ":")
 }

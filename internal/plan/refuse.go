@@ -49,8 +49,8 @@ func (p *planner) refuse() error {
 	byPath, byID := map[string]string{}, map[fileID]string{}
 	for _, g := range p.guarded() {
 		// Whoever holds a link on the way can aim the path elsewhere.
-		real, links := paths.Trace(g.path)
-		for _, path := range append(links, real) {
+		resolved, links := paths.Trace(g.path)
+		for _, path := range append(links, resolved) {
 			for ; byPath[path] == ""; path = filepath.Dir(path) {
 				byPath[path] = g.what
 				if id, exists := identify(path); exists && byID[id] == "" {
@@ -110,7 +110,7 @@ func (p *planner) privateDirs() []string {
 // created first, so that the agent cannot create them.
 func (p *planner) coverOwnDirs() {
 	cfg := p.Config
-	for _, dir := range reals([]string{cfg.DataDir, cfg.CacheDir, cfg.Dirs.Data, cfg.Dirs.Cache, p.Host.Local, p.home.real}) {
+	for _, dir := range reals([]string{cfg.DataDir, cfg.CacheDir, cfg.Dirs.Data, cfg.Dirs.Cache, p.Host.Local, p.home.resolved}) {
 		holds := func(v view) bool { return !v.own && v.Source != dir && paths.Within(dir, v.Source) }
 		if slices.ContainsFunc(p.views, holds) {
 			p.Dirs = append(p.Dirs, dir)

@@ -67,13 +67,13 @@ func (p *planner) inheritTools() {
 		p.Notes = append(p.Notes, "inherit_tools found no loaded module and no active conda or virtual environment")
 	}
 	for _, prefix := range prefixes {
-		real := paths.Real(prefix)
-		if p.shown(real) && real == prefix {
+		resolved := paths.Real(prefix)
+		if p.shown(resolved) && resolved == prefix {
 			continue
 		}
-		for _, target := range slices.Compact([]string{real, prefix}) {
+		for _, target := range slices.Compact([]string{resolved, prefix}) {
 			if !p.shown(filepath.Dir(target)) {
-				p.add(backend.Mount{Source: real, Target: target, ReadOnly: true, Reason: "inherit_tools"})
+				p.add(backend.Mount{Source: resolved, Target: target, ReadOnly: true, Reason: "inherit_tools"})
 			}
 		}
 	}
@@ -101,10 +101,10 @@ func (p *planner) toolPrefixes() []string {
 			found = append(found, value)
 		}
 	}
-	modulefiles := ""
+	var modulefiles strings.Builder
 	for _, file := range filepath.SplitList(env["_LMFILES_"]) {
 		text, _ := textfile.Read(file, textfile.MiB)
-		modulefiles += text
+		modulefiles.WriteString(text)
 	}
 	for _, name := range []string{"PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH"} {
 		for _, dir := range filepath.SplitList(env[name]) {
@@ -112,17 +112,17 @@ func (p *planner) toolPrefixes() []string {
 			if slices.Contains([]string{"bin", "sbin", "lib", "lib64", "include"}, filepath.Base(prefix)) {
 				prefix = filepath.Dir(prefix)
 			}
-			if belongsToModule(prefix, modulefiles, filepath.SplitList(env["LOADEDMODULES"])) {
+			if belongsToModule(prefix, modulefiles.String(), filepath.SplitList(env["LOADEDMODULES"])) {
 				found = append(found, prefix)
 			}
 		}
 	}
 	var prefixes []string
 	for _, prefix := range slices.Sorted(slices.Values(found)) {
-		real, links := paths.Trace(prefix)
+		resolved, links := paths.Trace(prefix)
 		planted := slices.ContainsFunc(links, func(link string) bool { return paths.WithinAny(link, p.agentWritten) })
-		if filepath.IsAbs(prefix) && paths.IsDir(real) && !planted && !paths.Within(paths.Real(p.Config.Dirs.Home), real) &&
-			!slices.Contains(backend.HostProgramDirs, real) && !paths.WithinAny(prefix, prefixes) {
+		if filepath.IsAbs(prefix) && paths.IsDir(resolved) && !planted && !paths.Within(paths.Real(p.Config.Dirs.Home), resolved) &&
+			!slices.Contains(backend.HostProgramDirs, resolved) && !paths.WithinAny(prefix, prefixes) {
 			prefixes = append(prefixes, filepath.Clean(prefix))
 		}
 	}

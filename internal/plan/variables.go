@@ -66,7 +66,7 @@ func (p *planner) planKeys() error {
 	signedIn := false
 	if p.Agent != nil {
 		keys = p.Agent.Keys
-		signedIn = p.Agent.SignedIn(filepath.Join(p.inHome(p.Request, p.Agent.State)))
+		signedIn = p.Agent.SignedIn(p.homePath(p.Request, p.Agent.State))
 	}
 	own := len(keys)
 	for _, vendor := range p.Catalog {
@@ -95,7 +95,7 @@ func (p *planner) planKeys() error {
 		}
 	}
 	p.UsesLogin = signedIn && len(passed) == 0
-	if p.Agent != nil && !signedIn && len(passed) == 0 && !p.Task.Login && !p.Task.Exec && p.state.real == "" &&
+	if p.Agent != nil && !signedIn && len(passed) == 0 && !p.Task.Login && !p.Task.Exec && p.state.resolved == "" &&
 		p.Agent.SignedIn(filepath.Join(p.Config.Dirs.Home, p.Agent.State)) {
 		p.Notes = append(p.Notes, fmt.Sprintf("%[1]s is signed in on this host but not in the sandbox; run `agent-container login %[1]s`, "+
 			"or share the host's folder with --agent-state-dir ~/%[2]s", p.Agent.Name, p.Agent.State))

@@ -118,9 +118,11 @@ func holds(conditions map[string]string, value gjson.Result) bool {
 func (d *Decoder) apply(rule vendors.Event, item gjson.Result) {
 	sum := func(paths []string) (total float64) {
 		for _, path := range paths {
-			total += item.Get(path).Float()
+			if value := item.Get(path).Float(); value > 0 && value < 1e12 { // NaN or infinity could not be encoded
+				total += value
+			}
 		}
-		return min(max(total, 0), 1e15) // keeps the summary encodable
+		return total
 	}
 	d.summary.InputTokens += int64(sum(rule.InputTokens))
 	d.summary.OutputTokens += int64(sum(rule.OutputTokens))

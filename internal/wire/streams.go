@@ -109,7 +109,7 @@ func Copy(to io.Writer, from io.Reader) error {
 				return err
 			}
 		}
-		if err == io.EOF { //nolint:errorlint // io.Reader returns it unwrapped
+		if err == io.EOF {
 			return nil
 		} else if err != nil {
 			return err

@@ -10,7 +10,7 @@ package wire
 
 import "os"
 
-// GuestFlag, as the first argument, makes the binary act as the guest.
+// GuestFlag makes the binary act as the guest, if it is the first argument.
 const GuestFlag = "--guest"
 
 // How the guest finds its stream, as the second argument.
