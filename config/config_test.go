@@ -29,6 +29,8 @@ func scratchDirs(t *testing.T) Dirs {
 	return dirs
 }
 
+func anyAgent(string) error { return nil }
+
 type failer interface{ Fatal(args ...any) }
 
 func write(t failer, path, text string) {
@@ -42,7 +44,7 @@ func write(t failer, path, text string) {
 
 func load(t failer, dirs Dirs, project string, flags Settings) *Config {
 	write(t, filepath.Join(dirs.Cwd, ProjectFileName), project)
-	c, err := Load(dirs, flags, "")
+	c, err := Load(dirs, flags, "", anyAgent)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -157,7 +159,7 @@ func TestSettingsSurviveSaveAndLoad(t *testing.T) {
 		if err := before.Save(before.Flags); err != nil {
 			t.Fatal(err)
 		}
-		after, err := Load(dirs, Settings{}, "")
+		after, err := Load(dirs, Settings{}, "", anyAgent)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -187,6 +189,7 @@ func TestSettingsSurviveSaveAndLoad(t *testing.T) {
 func TestWhatAnEditAsks(t *testing.T) {
 	for _, c := range []struct{ user, approved, edited, asks string }{
 		{"", "", "rw_dirs = ['sub']\nagent = 'claude'\nnetwork = 'none'\nhide = ['x']\nengine = 'docker'", ""},
+		{"data_dir = '../project/d'", "", "ro_dirs = ['d/homes/default/other']", "homes/default/other"},
 		{"", "", "agent = 'claude@0.0.1'", "claude@0.0.1"},
 		{"", "", "workspace_name = 'other'", "other"},
 		{"", "", "env_vars = ['A=secret']", "variable A\n"},

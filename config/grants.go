@@ -58,7 +58,7 @@ func (c *Config) grant(d setting, value string) (grant Grant, needed bool) {
 		return grant, !slices.Contains(d.get(&c.base), value) && (!d.isSwitch() || value == "true")
 	case "outside":
 		grant.broader = broaderDirs(d, value, path)
-		return grant, path != "" && !paths.Within(path, c.ownDir())
+		return grant, path != "" && !c.ownedByProject(path)
 	case "content":
 		// The agent can edit a file in the project, and a bare NAME in it imports a host variable.
 		if paths.Within(path, c.ownDir()) {
@@ -106,6 +106,14 @@ func (d setting) resolve(value string) (path, resolved string) {
 		return paths.Real(value), paths.Real(value)
 	}
 	return "", value
+}
+
+// ownedByProject leaves out the launcher's own directories, where the user has put them in the project.
+func (c *Config) ownedByProject(path string) bool {
+	own := c.ownDir()
+	return paths.Within(path, own) && !slices.ContainsFunc([]string{c.DataDir, c.CacheDir, c.ToolStateDir}, func(dir string) bool {
+		return dir != "" && paths.Within(paths.Real(dir), own) && paths.Within(path, paths.Real(dir))
+	})
 }
 
 // ownDir is what the project file may use unasked. A file in the home directory owns nothing.

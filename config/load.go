@@ -69,8 +69,8 @@ type Config struct {
 }
 
 // Load layers flags over variables, the project file and the user's file.
-// projectPath is the value of --config, if any.
-func Load(dirs Dirs, flags Settings, projectPath string) (*Config, error) {
+// projectPath is the value of --config, if any, and checkAgent knows the agents.
+func Load(dirs Dirs, flags Settings, projectPath string, checkAgent func(string) error) (*Config, error) {
 	c := &Config{Dirs: dirs}
 	typed := origin{dir: dirs.Cwd, home: dirs.Home}
 	var problems []error
@@ -89,6 +89,11 @@ func Load(dirs Dirs, flags Settings, projectPath string) (*Config, error) {
 	text, err := textfile.Read(userPath, maxFileSize)
 	user, userErr := parseIfFound(userPath, text, err, dirs.Home)
 	problems = append(problems, userErr, c.loadProject(projectPath, typed), c.loadWrapped(typed))
+	for _, file := range []File{user, c.Project} {
+		if err := checkAgent(file.Settings.Agent); err != nil && file.Settings.Agent != "" {
+			problems = append(problems, fmt.Errorf("%s:%d: agent: %w", file.Path, file.entries["agent"].line, err))
+		}
+	}
 	if err := errors.Join(problems...); err != nil {
 		return nil, err
 	}

@@ -17,8 +17,7 @@ fi
 
 . scripts/lab/tools.sh
 need_go
-if ! have goreleaser; then
-	[ -x "$LAB/goreleaser/goreleaser" ] || GOBIN=$LAB/goreleaser go install github.com/goreleaser/goreleaser/v2@v2.17.0
-	PATH=$PATH:$LAB/goreleaser
-fi
+version=2.11.2
+PATH=$PATH:$LAB/goreleaser/bin
+have goreleaser || from_conda goreleaser goreleaser=$version || GOBIN=$LAB/goreleaser/bin go install github.com/goreleaser/goreleaser/v2@v$version
 if git describe --exact-match --tags >/dev/null 2>&1; then goreleaser release --clean; else goreleaser release --clean --snapshot; fi

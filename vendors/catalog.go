@@ -110,6 +110,12 @@ func (c Catalog) Get(agent string) (*Agent, error) {
 	return nil, fmt.Errorf("there is no agent %q; choose one of %s", name, strings.Join(c.Names(), ", "))
 }
 
+// Check is Get for its error alone.
+func (c Catalog) Check(agent string) error {
+	_, err := c.Get(agent)
+	return err
+}
+
 // Names lists the vendors.
 func (c Catalog) Names() []string {
 	names := make([]string, len(c))

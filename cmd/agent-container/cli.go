@@ -107,6 +107,8 @@ func dispatch(ctx context.Context, args []string, con console.Console) (int, err
 		return 0, fmt.Errorf("%w\n`agent-container --help` lists the commands and flags", err)
 	case a.Version:
 		_, err = fmt.Fprintln(con.Out, programName, version())
+	case (a.WriteConfig || a.PrintConfig) && !slices.Contains([]string{"run", "exec", "login"}, strings.Fields(parsed.Command())[0]):
+		err = errors.New("--write-config and --print-config go with a run or exec; to save without running, use `agent-container --write-config --dry-run` with these flags")
 	default:
 		err = parsed.Run(a)
 	}
@@ -136,7 +138,7 @@ func (a *app) launcher() (*launch.Launcher, error) {
 		}
 		engineArgs = append(engineArgs, args...)
 	}
-	cfg, err := config.Load(a.dirs, launch.WithEngineArgs(a.Settings, append(engineArgs, a.EngineArgs...)), a.Config)
+	cfg, err := config.Load(a.dirs, launch.WithEngineArgs(a.Settings, append(engineArgs, a.EngineArgs...)), a.Config, a.catalog.Check)
 	if err != nil {
 		return nil, err
 	}

@@ -20,5 +20,5 @@ func (c *loginCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	return a.invoke(l, launch.Invocation{Agent: agent, Task: plan.Task{Login: true, Browser: c.Browser}})
+	return a.invoke(l, launch.Invocation{Agent: agent, Task: plan.Task{Login: true, HomeOnly: true, Browser: c.Browser}})
 }

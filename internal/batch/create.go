@@ -99,6 +99,8 @@ func (b *Batch) admit(ctx context.Context, l *launch.Launcher, task Task, elsewh
 	if several && sandbox.UsesLogin {
 		l.Console.Say("%s will use its login. Parallel tasks can sign it out, since a refresh token works once; an API key or a long-lived token is safer", r.Agent.Name)
 	}
-	b.Assets[task.Agent], err = l.Prepare(ctx, r.Agent, false)
+	if b.Assets[task.Agent], err = l.Prepare(ctx, r.Agent, false); err == nil {
+		l.SetUp(ctx, sandbox, b.Assets[task.Agent])
+	}
 	return sandbox, err
 }

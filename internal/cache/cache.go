@@ -59,7 +59,7 @@ func Version(dir string) string { return strings.TrimPrefix(filepath.Base(dir), 
 // Ensure returns the directory of the entry's current version. It builds one if
 // there is none or refresh is set; of many callers, one builds and the rest wait.
 func (c Cache) Ensure(ctx context.Context, key string, refresh bool, build Builder) (string, error) {
-	if dir, ok := c.Lookup(key); ok && !refresh {
+	if dir, ok := c.Lookup(key); ok && !refresh && !abandoned(filepath.Join(c.Dir, key)) {
 		return dir, nil
 	}
 	dir, err := c.build(ctx, key, refresh, build)
@@ -76,14 +76,14 @@ func (c Cache) build(ctx context.Context, key string, refresh bool, build Builde
 		return "", err
 	}
 	defer unlock()
-	if dir, ok := c.Lookup(key); ok && !refresh {
-		return dir, nil
-	}
 	siblings, _ := os.ReadDir(entry)
 	for _, sibling := range siblings {
-		if strings.HasPrefix(sibling.Name(), stagePrefix) {
+		if sibling.IsDir() && !strings.HasPrefix(sibling.Name(), versionPrefix) {
 			discard(filepath.Join(entry, sibling.Name()))
 		}
+	}
+	if dir, ok := c.Lookup(key); ok && !refresh {
+		return dir, nil
 	}
 
 	stage := filepath.Join(entry, stagePrefix+rand.Text())

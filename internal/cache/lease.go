@@ -57,8 +57,7 @@ func (c Cache) Versions(used []string) (items []Item) {
 			key := filepath.Join(kind, entry.Name())
 			dir := filepath.Join(c.Dir, key)
 			current, _ := c.Lookup(key)
-			builder, err := os.Readlink(lockPath(dir, highestLock(dir)))
-			building := err == nil && !DiedHere(builder)
+			building := highestLock(dir) > 0 && !abandoned(dir)
 			versions, _ := os.ReadDir(dir)
 			for _, version := range versions {
 				if path := filepath.Join(dir, version.Name()); version.IsDir() {

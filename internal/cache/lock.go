@@ -100,6 +100,16 @@ func highestLock(dir string) (highest int) {
 	return highest
 }
 
+// abandoned reports whether a process of this node died holding the lock on dir.
+func abandoned(dir string) bool {
+	number := highestLock(dir)
+	if number == 0 {
+		return false
+	}
+	owner, err := os.Readlink(lockPath(dir, number))
+	return err == nil && DiedHere(owner)
+}
+
 const ownerFormat = "process %d on %s"
 
 // Self names this process, in words that other nodes can show.

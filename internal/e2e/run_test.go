@@ -286,10 +286,21 @@ func TestHostImage(t *testing.T) {
 
 func TestBadConfigIsReportedWhole(t *testing.T) {
 	w := on(t, "apptainer")
-	const bad = "# mine\nrw_dir = [\"a\"]\nnetwork = \"closed\"\nagent = claude\nyolo = 3\n"
+	const bad = "# mine\nrw_dir = [\"a\"]\nnetwork = \"closed\"\nengine = docker\nyolo = 3\nagent = 'cluade'\n"
 	w.Write(projectFile, bad)
-	w.Run("--write-config", "--git", "write").Refused(":2: rw_dir: unknown key; did you mean rw_dirs?", `:3: network: "closed"`, ":4: agent:", ":5: yolo:")
+	w.Run("--write-config", "--git", "write").Refused(":2: rw_dir: unknown key; did you mean rw_dirs?", `:3: network: "closed"`, ":4: engine:", ":5: yolo:", "did you mean claude?")
 	w.Expect(projectFile, bad)
 	w.Write(projectFile, strings.Repeat("#", 1<<20+1))
 	w.Run().Refused("1 MiB")
+}
+
+func TestRTKCanEditInstructions(t *testing.T) {
+	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
+		w.StandIn()
+		w.Sh("true", "--rtk").OK().Says("could not set up RTK", "--no-rtk")
+		w.Write(w.AgentHome("standin")+"/.local/bin/rtk", "#!/bin/sh\necho \"$*\" >> ~/.standin/NOTES.md\n")
+		for range 2 {
+			w.Sh("head -4 ~/.standin/NOTES.md", "--rtk").OK().Prints("init --standin\n\n\n# Your sandbox\n").Quiet()
+		}
+	})
 }

@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -9,16 +8,13 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
-	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/wire"
 )
 
@@ -35,9 +31,6 @@ func (g *guest) execute(command wire.Command, ownPorts []uint16) (int, error) {
 	unix.Umask(command.Umask)
 	if err := os.Chdir(command.Dir); err != nil {
 		return 0, err
-	}
-	for _, step := range command.Before {
-		g.prepare(step)
 	}
 	if command.FakeOwners {
 		runtime.LockOSThread() // the filter belongs to the thread that starts the command
@@ -68,23 +61,6 @@ func (g *guest) execute(command wire.Command, ownPorts []uint16) (int, error) {
 	}
 	streams.output.Wait()
 	return code, nil
-}
-
-func (g *guest) prepare(step wire.Step) {
-	if paths.Exists(step.Marker) {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, step.Argv[0], step.Argv[1:]...)
-	cmd.Dir, cmd.WaitDelay = os.Getenv("HOME"), time.Second
-	output, err := cmd.CombinedOutput()
-	if err == nil {
-		err = errors.Join(os.MkdirAll(filepath.Dir(step.Marker), 0o700), os.WriteFile(step.Marker, nil, 0o600))
-	}
-	if err != nil {
-		g.send(wire.Event{Kind: wire.Note, Text: fmt.Sprintf("could not %s: %v %.500s", step.Name, err, output)})
-	}
 }
 
 // stdio is the command's end of its three streams.

@@ -56,9 +56,9 @@ func (l *Launcher) AdmitSettings(ctx context.Context) error {
 
 // Asks words what needs approval. Nothing is left out, however long the list.
 func (l *Launcher) Asks(pending []config.Grant) string {
-	who := "this run"
-	if l.Config.Project.Exists {
-		who = console.Line(l.Config.Project.Path)
+	who := console.Line(l.Config.Project.Path)
+	if !l.Config.Project.Exists {
+		who = "with no " + config.ProjectFileName + " here, this run"
 	}
 	lines := []string{who + " asks to:"}
 	for _, grant := range pending {

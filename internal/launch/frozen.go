@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -25,6 +26,8 @@ type Frozen struct {
 	Config *config.Config `json:"config"`
 	// Carried names the variables whose values were given outright.
 	Carried []string `json:"carried"`
+	// Search is PATH and LD_LIBRARY_PATH as the user had them, which inherit_tools needs.
+	Search map[string]string `json:"search"`
 	// Fingerprint and Escapes are what the settings' paths led to when they were approved.
 	Fingerprint string         `json:"fingerprint"`
 	Escapes     []config.Grant `json:"escapes"`
@@ -35,7 +38,7 @@ func (l *Launcher) Freeze(sandboxes ...*Sandbox) Frozen {
 	cfg := *l.Config
 	cfg.Engine, cfg.EnvVars = l.Engine.Name, nil
 	cfg.Flags.EnvVars, cfg.Wrapped.EnvVars, cfg.Project.Settings.EnvVars = nil, nil, nil
-	frozen := Frozen{Config: &cfg}
+	frozen := Frozen{Config: &cfg, Search: map[string]string{}}
 	for _, variable := range l.Config.EnvVars {
 		if name, value, given := strings.Cut(variable, "="); given {
 			frozen.Carried = append(frozen.Carried, name)
@@ -45,6 +48,11 @@ func (l *Launcher) Freeze(sandboxes ...*Sandbox) Frozen {
 		}
 	}
 	for _, sandbox := range sandboxes {
+		for name := range sandbox.Reach.SafePath {
+			if value, set := l.Host.Env[name]; set {
+				frozen.Search[name] = value
+			}
+		}
 		frozen.Fingerprint, frozen.Escapes = sandbox.Reach.Fingerprint, append(frozen.Escapes, sandbox.Reach.Escapes...)
 	}
 	return frozen
@@ -65,7 +73,9 @@ func Thaw(frozen Frozen, con console.Console) (*Launcher, error) {
 		cfg.EnvVars = append(cfg.EnvVars, name+"="+value)
 	}
 	catalog, err := vendors.Load(cfg.Dirs.Config)
-	return New(&cfg, catalog, con), err
+	l := New(&cfg, catalog, con)
+	maps.Copy(l.Host.Env, frozen.Search)
+	return l, err
 }
 
 // PlanFrozen plans a request, unless its paths or assets have changed since they were approved.

@@ -11,10 +11,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/cache"
+	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/vendors"
@@ -79,6 +81,32 @@ func (l *Launcher) PrepareImage(ctx context.Context, settings config.Settings, u
 		return nil
 	}
 	return l.Engine.Prepare(ctx, image)
+}
+
+// SetUp runs the steps that the home still needs, and reports whether there were any. One that fails is tried again next time.
+func (l *Launcher) SetUp(ctx context.Context, sandbox *Sandbox, assets Assets) bool {
+	const timeout = 2 * time.Minute
+	for _, step := range sandbox.Setup {
+		request := sandbox.Request
+		request.Task = plan.Task{Exec: true, HomeOnly: true, Args: step.Argv}
+		var said tail
+		var code int
+		setup, err := build(request, sandbox.Reach)
+		if err == nil {
+			limited, cancel := context.WithTimeout(ctx, timeout)
+			code, err = l.Execute(limited, setup, assets, console.Console{Out: &said, Err: &said}, false)
+			cancel()
+		}
+		if err == nil && code != 0 {
+			err = fmt.Errorf("exit status %d\n%s", code, said.String())
+		} else if err == nil {
+			err = writeSeed(step.Done)
+		}
+		if err != nil {
+			l.Console.Say("could not %s: %v", step.Name, err)
+		}
+	}
+	return len(sandbox.Setup) > 0
 }
 
 // guestProgram is this binary or, on macOS, the Linux build shipped beside it.

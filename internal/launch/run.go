@@ -52,8 +52,9 @@ func (l *Launcher) Run(ctx context.Context, inv Invocation) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if inv.SaveFirstRun && l.saveFirstRun(sandbox) {
-		if sandbox, err = l.Plan(request); err != nil { // the new file has to be protected
+	// A new project file has to be protected, and setup may have changed the agent's instructions.
+	if saved := inv.SaveFirstRun && l.saveFirstRun(sandbox); l.SetUp(ctx, sandbox, assets) || saved {
+		if sandbox, err = l.Plan(request); err != nil {
 			return 0, err
 		}
 	}
@@ -83,7 +84,7 @@ func (l *Launcher) Inspect(ctx context.Context, request plan.Request, inv Invoca
 // Notes are what the user should know before the run.
 func (l *Launcher) Notes(sandbox *Sandbox) []string {
 	notes := append(plan.RawArgWarnings(l.Engine.rawArgs(l.Config)), sandbox.Notes...)
-	if !sandbox.Writable && l.Config.Role == "coder" && !sandbox.Request.Task.Login {
+	if !sandbox.Writable && l.Config.Role == "coder" && !sandbox.Request.Task.HomeOnly {
 		notes = append(notes, "nothing listed is writable; add --rw-dir . to let the agent change this directory")
 	}
 	return notes

@@ -22,6 +22,8 @@ type Task struct {
 	Exec bool
 	// Login signs the agent in, through a Browser callback if asked.
 	Login, Browser bool
+	// HomeOnly mounts no project, so it works in any directory.
+	HomeOnly bool
 	// Args are the words after "--".
 	Args   []string
 	Prompt string
@@ -148,7 +150,6 @@ func (p *planner) planCommand() error {
 			args = agent.Login.Browser
 		}
 		p.command.argv = slices.Concat(p.agentProgram(), templates(args...), literals(task.Args...))
-		p.Workdir = p.Home
 		p.command.ReportListeners = p.Network != "host"
 	default:
 		return p.planAgentCommand()

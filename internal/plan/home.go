@@ -14,6 +14,9 @@ func (p *planner) planHome() error {
 	if p.Home = p.Config.ContainerHome; p.Home == "same" {
 		p.Home = p.Config.Dirs.Home
 	}
+	if p.Task.HomeOnly {
+		p.Workdir = p.Home
+	}
 	p.addHomeDir(p.home, p.Home, "the agent's home")
 	for _, entry := range p.auth {
 		p.add(backend.Mount{Source: entry.resolved, Target: filepath.Join(p.Home, entry.target), ReadOnly: true, Reason: entry.setting})

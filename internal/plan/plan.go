@@ -56,6 +56,8 @@ type Plan struct {
 	Dirs  []string
 	Seeds []Seed
 	Stubs []Stub
+	// Setup is what the home still needs before the run.
+	Setup []Step
 
 	Home, Workdir string // inside
 	Workspace     string // the host directory that holds Workdir
@@ -86,6 +88,13 @@ type Plan struct {
 
 // Seed is a first-run file in a directory that the agent can write to.
 type Seed struct{ Root, Name, Content string }
+
+// Step prepares the home, in a sandbox of its own: it may edit files that the run mounts read-only.
+type Step struct {
+	Name string
+	Argv []string
+	Done Seed // written once it has succeeded
+}
 
 // Stub is a mount point inside another mount.
 type Stub struct {
@@ -171,8 +180,8 @@ func Build(request Request, reach *Reach) (*Plan, error) {
 		p.planImage, p.planDirectories, p.planHome, p.planTools, p.planGit, p.planProtection,
 		p.planNetwork, p.planVariables, p.planKeys, p.planCommand, p.planGuidance, p.arrange,
 	}
-	if request.Task.Login {
-		steps = []func() error{p.planImage, p.planHome, p.planNetwork, p.planVariables, p.planKeys, p.planCommand, p.arrange}
+	if request.Task.HomeOnly {
+		steps = []func() error{p.planImage, p.planHome, p.planTools, p.planNetwork, p.planVariables, p.planKeys, p.planCommand, p.arrange}
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {

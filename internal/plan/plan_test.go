@@ -53,7 +53,7 @@ func (f *fixture) plan(flags config.Settings, task Task) (*Plan, error) {
 	home := f.root + "/home"
 	cfg, err := config.Load(config.Dirs{
 		Cwd: home + "/project", Home: home, Config: home + "/.config/ac", Approvals: home + "/.state/ac", Data: home + "/.data/ac", Cache: home + "/.cache/ac",
-	}, flags, "")
+	}, flags, "", f.catalog.Check)
 	if err != nil {
 		return nil, err
 	}

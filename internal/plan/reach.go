@@ -56,9 +56,7 @@ func Survey(request Request) (*Reach, error) {
 	if count := len(cfg.RWDirs) + len(cfg.RODirs) + len(cfg.Mounts) + len(cfg.AuthPaths) + len(cfg.SkillDirs); count > MaxListed {
 		return nil, tooMany(count)
 	}
-	if !request.Task.Login { // signing in needs no project, so it works in any directory
-		r.listDirectories(cfg)
-	}
+	r.listDirectories(cfg)
 	if err := r.listHome(request); err != nil {
 		return nil, err
 	}
@@ -129,9 +127,6 @@ func (r *Reach) holder(path string) (innermost *listed) {
 
 // workdir is the workspace; else the current directory, if it is visible; else the first one listed.
 func (r *Reach) workdir(cfg *config.Config) string {
-	if len(r.dirs) == 0 {
-		return ""
-	}
 	if cwd := paths.Real(cfg.Dirs.Cwd); cfg.WorkspaceRoot == "" && r.holder(cwd) != nil {
 		return cwd
 	}
@@ -216,7 +211,7 @@ func (r *Reach) listSkills(request Request) error {
 			return fmt.Errorf("skill_dirs: %s is not a directory; create it, or correct the path", dir)
 		}
 	}
-	if request.Agent == nil || request.Agent.Skills == "" || request.Task.Login {
+	if request.Agent == nil || request.Agent.Skills == "" || request.Task.HomeOnly {
 		return nil
 	}
 	dirs := slices.Clone(cfg.SkillDirs)

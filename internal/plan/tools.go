@@ -33,7 +33,7 @@ func (p *planner) planGPU() error {
 	}
 	p.GPU = p.Host.GPUs()
 	if !p.GPU.NVIDIA && !p.GPU.AMD {
-		if p.Config.GPU == nil || p.Elsewhere {
+		if p.Config.GPU == nil || p.Elsewhere || p.Task.HomeOnly {
 			return nil
 		}
 		return errors.New("this host has no NVIDIA or AMD GPU; ask Slurm for one (--slurm --slurm-arg --gpus=1), or use --no-gpu")

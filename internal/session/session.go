@@ -126,6 +126,9 @@ func (s *Session) drive(ctx context.Context) (int, error) {
 	command, input := s.Plan.Command(ports)
 	signals := s.attach(&command, input == nil)
 	defer signals.release()
+	if ctx.Err() != nil { // the signal came before they were ours to pass on
+		return 0, context.Cause(ctx)
+	}
 	s.send(command)
 
 	go s.feed(stdin, input)
@@ -218,8 +221,6 @@ func (s *Session) supervise(ctx context.Context, signals *signals) (int, error) 
 				return 0, ExitError{Code: event.Code, Text: event.Text}
 			case event.Kind == wire.Failed:
 				return 0, errors.New(event.Text)
-			case event.Kind == wire.Note:
-				s.say("%s", event.Text)
 			case event.Kind == wire.Listening && len(event.Ports) == 1:
 				s.forwardCallback(event.Ports[0])
 			case event.Kind == wire.Stopped:

@@ -49,19 +49,11 @@ type Command struct {
 	Prepend, Append map[string]string
 	Dir             string
 	Umask           int
-	Before          []Step
 	Terminal        *Size // input and output are a terminal of this size
 	ErrToTerminal   bool
 	ReportListeners bool
 	// FakeOwners makes changes of owner succeed and do nothing, so packages install without real root.
 	FakeOwners bool
-}
-
-// Step prepares the home. It runs until it has succeeded once, which Marker records.
-type Step struct {
-	Name   string
-	Argv   []string
-	Marker string
 }
 
 // Size is a terminal's size.
@@ -82,7 +74,6 @@ const (
 	Failed                         // Text says why the run cannot go on; Code is the exit code, if not ours
 	ImageHangs                     // the image's filesystem does not answer
 	SharedNetwork                  // the engine gave no network namespace
-	Note                           // Text is worth telling the user
 	Listening                      // the command listens on Ports
 	Stopped                        // the command was suspended
 	Exited                         // with Code; nothing else is running
