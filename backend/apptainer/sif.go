@@ -21,7 +21,7 @@ import (
 
 // zstd packs and reads several times faster than the engine's gzip, at nearly the same size.
 // Small blocks waste less on scattered reads, and the search for duplicates is quadratic in files of one size.
-var zstd = []string{"-comp", "zstd", "-Xcompression-level", "3", "-b", "64K", "-no-duplicates"}
+var zstd = []string{"-comp", "zstd", "-Xcompression-level", "3", "-b", "64K", "-no-duplicates", "-noI"}
 
 // checkSIF refuses an image that the engine would fail on with a less helpful message.
 func checkSIF(path string) error {

@@ -47,6 +47,16 @@ func TestGitSettingsThatUserChangesDuringRun(t *testing.T) {
 	})
 }
 
+func TestGitSettingsAreReadAgainWhenChanged(t *testing.T) {
+	w := on(t, "apptainer")
+	w.Repo()
+	w.Write("hooks/h", "")
+	w.Host("git config --global include.path more").OK()
+	w.Sh("git config user.name; touch hooks/h").OK().Prints("Test User\n")
+	w.Write(w.Home+"/more", "[user]\nname = Included\n[core]\nhooksPath = hooks\n")
+	w.Sh("git config user.name; touch hooks/h").Exits(1).Prints("Included\n")
+}
+
 func TestNewRepositoryIsKept(t *testing.T) {
 	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
 		w.Repo()

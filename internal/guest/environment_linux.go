@@ -8,7 +8,10 @@ import (
 	"github.com/agent-container/agent-container/internal/wire"
 )
 
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+const (
+	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	driverDir   = "/.singularity.d/libs"
+)
 
 // adoptEnvironment lays the command's variables over the image's, in the guest's own environment.
 func adoptEnvironment(command wire.Command) {
@@ -17,6 +20,10 @@ func adoptEnvironment(command wire.Command) {
 		if strings.HasPrefix(name, "APPTAINER") || strings.HasPrefix(name, "SINGULARITY") || name == "PS1" || name == "PROMPT_COMMAND" {
 			_ = os.Unsetenv(name) // the engine's own, so that both engines look alike
 		}
+	}
+	// Apptainer's folder for GPU drivers. While it is empty, it only makes every program search longer.
+	if libraries, _ := os.ReadDir(driverDir); len(libraries) == 0 && os.Getenv("LD_LIBRARY_PATH") == driverDir {
+		_ = os.Unsetenv("LD_LIBRARY_PATH")
 	}
 	if os.Getenv("PATH") == "" {
 		_ = os.Setenv("PATH", defaultPath)

@@ -80,6 +80,12 @@ type failure wire.Event
 func (f failure) Error() string { return f.Text }
 
 func (g *guest) run() error {
+	var probe sync.WaitGroup // beside the command, so that it costs no time
+	probe.Go(func() {
+		if !imageAnswers() {
+			g.send(wire.Event{Kind: wire.ImageHangs})
+		}
+	})
 	var setup wire.Setup
 	if err := g.orders.Decode(&setup); err != nil {
 		return err
@@ -104,6 +110,7 @@ func (g *guest) run() error {
 			return err
 		}
 	}
+	probe.Wait()
 	_, _ = g.stdout.Close(), g.stderr.Close()
 	g.send(wire.Event{Kind: wire.Exited, Code: code})
 	return nil

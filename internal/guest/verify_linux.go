@@ -14,9 +14,6 @@ import (
 
 // verify catches an engine that dropped part of the sandbox, as site settings make it do with only a warning.
 func verify(setup wire.Setup) error {
-	if !imageAnswers() {
-		return failure{Kind: wire.ImageHangs}
-	}
 	sameKernel := setup.Kernel == wire.Kernel()
 	if setup.HostNetwork != "" && sameKernel && setup.HostNetwork == wire.Network() {
 		return failure{Kind: wire.SharedNetwork}

@@ -5,26 +5,42 @@ import (
 	"context"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 )
 
-// Git is the path of the host's git; if empty, every answer is empty.
-type Git string
+// Git is the host's git. With no Program, every answer is empty.
+type Git struct {
+	Program string
+	// MemoDir holds earlier answers, and Remember adds to them.
+	MemoDir  string
+	Remember bool
+}
 
 // Setting is one line of configuration.
 type Setting struct {
 	File, Key, Value string
 }
 
-// Settings lists the configuration that applies in gitDir or, if that is empty, outside any repository.
-func (g Git) Settings(gitDir string) []Setting {
-	output, err := g.run(invocation{gitDir: gitDir}, "config", "--list", "--null", "--show-origin")
-	if err != nil && gitDir != "" {
-		return g.Settings("")
+// Included returns the file that an include names, or "".
+func (s Setting) Included() string {
+	if !strings.HasPrefix(s.Key, "include") || !strings.HasSuffix(s.Key, ".path") {
+		return ""
 	}
-	return parse(output)
+	return s.PathFrom(filepath.Dir(s.File))
+}
+
+// PathFrom reads the value as a path that starts in dir.
+func (s Setting) PathFrom(dir string) string {
+	if rest, inHome := strings.CutPrefix(s.Value, "~/"); inHome {
+		return filepath.Join(os.Getenv("HOME"), rest)
+	}
+	if filepath.IsAbs(s.Value) {
+		return filepath.Clean(s.Value)
+	}
+	return filepath.Join(dir, s.Value)
 }
 
 // Parse lists the settings in the text of one config file, following no include.
@@ -75,7 +91,7 @@ type invocation struct{ gitDir, index, input string }
 func (g Git) run(in invocation, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, string(g), args...)
+	cmd := exec.CommandContext(ctx, g.Program, args...)
 	cmd.Dir, cmd.Stdin = "/", strings.NewReader(in.input)
 	// Inherited variables could aim git at another repository.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {

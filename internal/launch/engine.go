@@ -51,10 +51,8 @@ func (l *Launcher) backendOptions() backend.Options {
 // Probe tries one engine. The engine is usable for Describe even if it does not work.
 func (l *Launcher) Probe(ctx context.Context, kind Kind) (Engine, error) {
 	engine := Engine{Backend: kind.new(l.backendOptions()), Kind: kind}
-	err := l.checkLocal()
-	if err == nil {
-		engine.Why, err = engine.Probe(ctx)
-	}
+	var err error
+	engine.Why, err = engine.Probe(ctx)
 	return engine, err
 }
 

@@ -58,11 +58,14 @@ type Sandbox struct {
 
 // Request starts a request for this launcher's settings and host.
 func (l *Launcher) Request(agent *vendors.Agent, task plan.Task) plan.Request {
-	return plan.Request{Config: l.Config, Catalog: l.Catalog, Host: l.Host, Agent: agent, Task: task}
+	return plan.Request{Config: l.Config, Catalog: l.Catalog, Host: l.Host, Agent: agent, Task: task, Remember: !l.DryRun}
 }
 
 // Survey resolves the request's paths. From then on this process finds no program where an agent can write.
 func (l *Launcher) Survey(request plan.Request) (*plan.Reach, error) {
+	if err := l.checkLocal(); err != nil {
+		return nil, err
+	}
 	reach, err := plan.Survey(request)
 	if err != nil {
 		return nil, err

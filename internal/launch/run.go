@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"runtime/debug"
 
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/plan"
@@ -92,6 +93,7 @@ func (l *Launcher) Notes(sandbox *Sandbox) []string {
 
 // Show runs a sandbox on the launcher's own streams, rendering the agent's events if it was asked for them.
 func (l *Launcher) Show(ctx context.Context, sandbox *Sandbox, assets Assets, output string) (int, error) {
+	debug.SetMemoryLimit(56 << 20) // soft: under many connections, collect sooner rather than grow
 	if !sandbox.Request.Task.Stream {
 		return l.Execute(ctx, sandbox, assets, l.Console, true)
 	}

@@ -29,7 +29,7 @@ func (p *planner) planGit() error {
 		primary := p.GitTop == "" && paths.Within(p.Workdir, repo.top)
 		p.planRepository(repo, primary)
 		if primary || p.writableRoot(repo.top) != "" {
-			settings := p.Git.Settings(repo.gitDir)
+			settings := p.Git.Settings(repo.gitDir, repo.common)
 			p.protectConfigured(repo, settings)
 			if primary {
 				identity, p.GitDir, p.GitTop = settings, repo.gitDir, repo.top
@@ -61,7 +61,7 @@ func (p *planner) planGit() error {
 		return nil
 	}
 	if p.GitTop == "" {
-		identity = p.Git.Settings("")
+		identity = p.Git.Settings("", "")
 	}
 	p.passIdentity(identity)
 	return nil
@@ -124,19 +124,11 @@ func (p *planner) planRepository(repo repository, primary bool) {
 func (p *planner) protectConfigured(repo repository, settings []hostgit.Setting) {
 	p.protect(filepath.Join(repo.top, ".gitmodules"))
 	for _, setting := range settings {
-		base := repo.top
-		if strings.HasPrefix(setting.Key, "include") && strings.HasSuffix(setting.Key, ".path") {
-			base = filepath.Dir(setting.File)
-		} else if setting.Key != "core.hookspath" && (setting.Key != "core.fsmonitor" || !strings.Contains(setting.Value, "/")) {
-			continue
+		path := setting.Included()
+		if setting.Key == "core.hookspath" || setting.Key == "core.fsmonitor" && strings.Contains(setting.Value, "/") {
+			path = setting.PathFrom(repo.top)
 		}
-		path := setting.Value
-		if rest, inHome := strings.CutPrefix(path, "~/"); inHome {
-			path = filepath.Join(p.Config.Dirs.Home, rest)
-		} else if !filepath.IsAbs(path) {
-			path = filepath.Join(base, path)
-		}
-		if path = filepath.Clean(path); path != repo.top {
+		if path != "" && path != repo.top {
 			p.protect(path)
 		}
 	}

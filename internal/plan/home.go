@@ -21,8 +21,6 @@ func (p *planner) planHome() error {
 	for _, entry := range p.auth {
 		p.add(backend.Mount{Source: entry.resolved, Target: filepath.Join(p.Home, entry.target), ReadOnly: true, Reason: entry.setting})
 	}
-	p.addOwn(backend.Mount{Source: guestSource, Target: backend.GuestPath, ReadOnly: true, Reason: "the guest"})
-	p.addOwn(backend.Mount{Source: filesSource, Target: insideFiles, ReadOnly: true, Reason: "generated files"})
 	p.command.Append["PATH"] = filepath.Join(p.Home, ".local/bin")
 
 	agent := p.Agent

@@ -4,9 +4,8 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
-	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/textfile"
 )
 
 func (p *planner) planNetwork() error {
@@ -60,18 +59,21 @@ func (p *planner) planProxy() {
 	}
 	p.command.set("NODE_USE_ENV_PROXY", literal("1"))
 
-	trust := func(source, target string, variables ...string) {
-		p.addOwn(backend.Mount{Source: paths.Real(source), Target: target, ReadOnly: true, Reason: "the host's CA bundle"})
-		for _, name := range variables {
-			p.command.set(name, literal(target))
+	// Copied rather than mounted, since each mount adds to the start.
+	trust := func(source, name string, variables ...string) {
+		if certificates, err := textfile.Read(source, 8*textfile.MiB); err == nil {
+			p.Files[name] = certificates
+			for _, variable := range variables {
+				p.command.set(variable, literal(insideFiles+"/"+name))
+			}
 		}
 	}
 	bundle := p.Host.CABundle()
 	if bundle != "" {
-		trust(bundle, insideRoot+"/ca.pem",
+		trust(bundle, "ca.pem",
 			"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "CONDA_SSL_VERIFY")
 	}
 	if extra := p.Host.Env["NODE_EXTRA_CA_CERTS"]; extra != bundle && isFile(extra) {
-		trust(extra, insideRoot+"/node-ca.pem", "NODE_EXTRA_CA_CERTS")
+		trust(extra, "node-ca.pem", "NODE_EXTRA_CA_CERTS")
 	}
 }

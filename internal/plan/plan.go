@@ -1,5 +1,5 @@
 // Package plan decides everything about a sandbox, and every safety rule once, in
-// terms of no engine. It reads the host but changes nothing.
+// terms of no engine. It reads the host, and creates nothing of the sandbox.
 package plan
 
 import (
@@ -43,6 +43,8 @@ type Request struct {
 	Copy string
 	// Unapproved keeps planning from reading the files that the config names.
 	Unapproved bool
+	// Remember lets planning keep git's answers in Host.Local, the one thing that it writes.
+	Remember bool
 	// Elsewhere means that another node will run the plan, so this one's hardware says nothing.
 	Elsewhere bool
 }
@@ -169,13 +171,16 @@ func newPlanner(request Request, reach *Reach) *planner {
 		Command: wire.Command{Umask: request.Host.Umask, Prepend: map[string]string{}, Append: map[string]string{}},
 		env:     map[string]text{},
 	}
-	return &planner{Plan: p, Request: request, Reach: reach}
+	return &planner{Plan: p, Request: request, Reach: reach, views: []view{
+		{own: true, Mount: backend.Mount{Source: guestSource, Target: backend.GuestPath, ReadOnly: true, Reason: "the guest"}},
+		{own: true, Mount: backend.Mount{Source: filesSource, Target: insideFiles, ReadOnly: true, Reason: "generated files, and the host's CA bundle"}},
+	}}
 }
 
 // Build plans a run within reach, which Survey returned for the same request.
 func Build(request Request, reach *Reach) (*Plan, error) {
 	p := newPlanner(request, reach)
-	p.Notes, p.Git = reach.notes, hostgit.Git(lookPath("git", reach.SafePath["PATH"]))
+	p.Notes, p.Git = reach.notes, hostgit.Git{Program: lookPath("git", reach.SafePath["PATH"]), MemoDir: request.Host.Local, Remember: request.Remember}
 	steps := []func() error{
 		p.planImage, p.planDirectories, p.planHome, p.planTools, p.planGit, p.planProtection,
 		p.planNetwork, p.planVariables, p.planKeys, p.planCommand, p.planGuidance, p.arrange,
@@ -207,7 +212,6 @@ type Errand struct {
 func BuildErrand(cfg *config.Config, host Host, errand Errand) (*Plan, error) {
 	p := newPlanner(Request{Config: cfg, Host: host}, &Reach{})
 	p.Home, p.Workdir, p.GPU = "/tmp", "/tmp", errand.GPU
-	p.addOwn(backend.Mount{Source: guestSource, Target: backend.GuestPath, ReadOnly: true})
 	if errand.HostImage {
 		p.planHostImage()
 	}

@@ -61,8 +61,7 @@ func (p *planner) repositoryAt(top string) (repository, bool) {
 
 func (p *planner) submoduleWorktree(gitDir string) string {
 	text, _ := textfile.ReadIn(gitDir, "config", textfile.MiB)
-	settings, _ := p.Git.Parse(text)
-	return from(gitDir, hostgit.Last(settings, "core.worktree"))
+	return from(gitDir, hostgit.Last(p.Git.Paths(text), "core.worktree"))
 }
 
 // pathInFile reads a file that holds one path, relative to its own directory.
@@ -87,8 +86,7 @@ func (p *planner) submodules(repo repository) (dirs []string) {
 	if err != nil {
 		return nil
 	}
-	settings, _ := p.Git.Parse(text)
-	for _, setting := range settings {
+	for _, setting := range p.Git.Paths(text) {
 		if dir := filepath.Join(repo.top, setting.Value); strings.HasSuffix(setting.Key, ".path") && filepath.IsLocal(setting.Value) && paths.Real(dir) == dir {
 			dirs = append(dirs, dir)
 		}

@@ -217,6 +217,8 @@ func (s *Session) supervise(ctx context.Context, signals *signals) (int, error) 
 				return 0, lostError("the engine ended the sandbox while the command ran")
 			case event.Kind == wire.Exited:
 				return event.Code, nil
+			case event.Kind == wire.ImageHangs:
+				return 0, backend.ErrImageHangs
 			case event.Kind == wire.Failed && event.Code != 0:
 				return 0, ExitError{Code: event.Code, Text: event.Text}
 			case event.Kind == wire.Failed:

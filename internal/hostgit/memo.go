@@ -1,0 +1,87 @@
+package hostgit
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
+
+	"github.com/agent-container/agent-container/internal/paths"
+)
+
+// memo is an answer, which holds while the files behind it keep their stamps.
+type memo struct {
+	Stamps   map[string]string
+	Settings []Setting
+}
+
+// stamp uses the change time, which no program can set back.
+func stamp(path string) string {
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) != nil {
+		return ""
+	}
+	return fmt.Sprint(stat.Ino, stat.Size, stat.Ctim)
+}
+
+// recall spares a repeat run from starting git. Only the keys that planning reads are kept, so no credential is.
+func (g Git) recall(key string, files []string, ask func() ([]Setting, error)) []Setting {
+	path := filepath.Join(g.MemoDir, "git-"+paths.Digest(g.Program, key))
+	var m memo
+	if content, err := os.ReadFile(path); g.MemoDir != "" && err == nil && json.Unmarshal(content, &m) == nil &&
+		!slices.ContainsFunc(slices.Collect(maps.Keys(m.Stamps)), func(file string) bool { return stamp(file) != m.Stamps[file] }) {
+		return m.Settings
+	}
+	m = memo{Stamps: map[string]string{}}
+	for _, file := range files {
+		m.Stamps[file] = stamp(file)
+	}
+	settings, err := ask()
+	for _, setting := range settings {
+		for _, file := range []string{setting.File, setting.Included()} {
+			if _, stamped := m.Stamps[file]; !stamped && filepath.IsAbs(file) {
+				m.Stamps[file] = stamp(file)
+			}
+		}
+		if strings.HasSuffix(setting.Key, ".path") || slices.Contains([]string{"user.name", "user.email", "core.hookspath", "core.fsmonitor", "core.worktree"}, setting.Key) {
+			m.Settings = append(m.Settings, setting)
+		}
+	}
+	if content, _ := json.Marshal(m); err == nil && g.Remember {
+		_ = renameio.WriteFile(path, content, 0o600) // at worst we ask again
+	}
+	return m.Settings
+}
+
+// Settings lists the identity, and the settings that name programs or files, that apply in
+// a work tree's gitDir or, if that is empty, outside any repository.
+func (g Git) Settings(gitDir, common string) []Setting {
+	home := os.Getenv("HOME")
+	files := []string{
+		g.Program, cmp.Or(os.Getenv("GIT_CONFIG_SYSTEM"), "/etc/gitconfig"), cmp.Or(os.Getenv("GIT_CONFIG_GLOBAL"), home+"/.gitconfig"),
+		cmp.Or(os.Getenv("XDG_CONFIG_HOME"), home+"/.config") + "/git/config",
+	}
+	if gitDir != "" { // an include may depend on the branch
+		files = append(files, common+"/config", gitDir+"/config.worktree", gitDir+"/HEAD")
+	}
+	overrides := slices.DeleteFunc(os.Environ(), func(variable string) bool { return !strings.HasPrefix(variable, "GIT_CONFIG_") })
+	return g.recall(fmt.Sprint(files, overrides), files, func() ([]Setting, error) {
+		output, err := g.run(invocation{gitDir: gitDir}, "config", "--list", "--null", "--show-origin")
+		if err != nil {
+			output, _ = g.run(invocation{}, "config", "--list", "--null", "--show-origin")
+		}
+		return parse(output), err
+	})
+}
+
+// Paths lists the settings that name files in the text of one config file.
+func (g Git) Paths(text string) []Setting {
+	return g.recall(text, nil, func() ([]Setting, error) { return g.Parse(text) })
+}
