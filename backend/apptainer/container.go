@@ -84,7 +84,8 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, building bool) (
 	}
 	defer log.Close()
 
-	env := []string{"GOGC=800"} // the engine is a Go program that spends a twentieth of its start collecting
+	// The engine is a Go program whose start is serial: collecting and idle threads only slow it.
+	env := []string{"GOGC=800", "GOMAXPROCS=1"}
 	for _, variable := range spec.GPU.Selection {
 		env = append(env, "APPTAINERENV_"+variable, "SINGULARITYENV_"+variable)
 	}

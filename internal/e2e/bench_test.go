@@ -147,7 +147,7 @@ func BenchmarkRepeat(b *testing.B) {
 	inPulled := []string{"apptainer", "-s", "exec", "--containall", "--bind", w.Outside, "--workdir", w.Outside, pulled}
 
 	b.Run("apptainer", func(b *testing.B) {
-		compare(b, race(41, ours(w, "exec", "--", "true"), command(w, "apptainer", "exec", "--containall", sifOf(w), "true")), 1/1.15)
+		compare(b, race(101, ours(w, "exec", "--", "true"), command(w, "apptainer", "exec", "--containall", sifOf(w), "true")), 1/1.15)
 	})
 	b.Run("codex", func(b *testing.B) {
 		w.Sh("npm install --prefix "+w.Outside+" @openai/codex", "--rw-dir", w.Outside).OK()
@@ -155,7 +155,7 @@ func BenchmarkRepeat(b *testing.B) {
 	})
 	b.Run("five_tools", func(b *testing.B) {
 		const script = "node -e 0 && python3 -c 0 && git --version && echo 'int main(){}' | gcc -xc -o /tmp/a - && rg --version"
-		compare(b, race(21, ours(w, "exec", "--", "sh", "-c", script), command(w, append(inPulled, "sh", "-c", script)...)), 1.6)
+		compare(b, race(41, ours(w, "exec", "--", "sh", "-c", script), command(w, append(inPulled, "sh", "-c", script)...)), 1.6)
 	})
 }
 

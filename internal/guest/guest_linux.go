@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
 	"strconv"
 	"sync"
 	"syscall"
@@ -43,6 +44,7 @@ func serve(transport string) error {
 		return err
 	}
 	withholdDescriptors()
+	go prefetchLibc()
 	// Caught rather than ignored, since the command would inherit an ignored signal.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGPIPE)
 
@@ -145,6 +147,16 @@ func withholdDescriptors() {
 	for _, entry := range entries {
 		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > 2 {
 			syscall.CloseOnExec(fd)
+		}
+	}
+}
+
+// prefetchLibc has a FUSE image unpack, during the handshake, what nearly every program reads first.
+func prefetchLibc() {
+	machine := map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH]
+	for _, path := range []string{"/lib64/ld-linux-x86-64.so.2", "/lib/" + machine + "-linux-gnu/libc.so.6", "/lib64/libc.so.6"} {
+		if fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0); err == nil {
+			_, _ = unix.Fadvise(fd, 0, 0, unix.FADV_WILLNEED), unix.Close(fd)
 		}
 	}
 }
