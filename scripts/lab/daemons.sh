@@ -56,6 +56,7 @@ docker_is_present() { [ -S /var/run/docker.sock ] || [ -e /sys/class/net/docker0
 
 need_docker() {
 	[ "${LAB_DOCKER:-}" = podman ] && { start_podman; return; }
+	[ "${LAB_DOCKER:-}" = rootless ] && { start_rootless_docker; return; }
 	docker_works && return
 	is_root && ! docker_is_present || return 1
 	have dockerd || from_distribution docker.io iproute2 iptables || return
@@ -79,6 +80,18 @@ start_podman() {
 		--cgroup-manager cgroupfs --events-backend file system service --time 0 "unix://$RUN/podman.sock"
 	export DOCKER_HOST=unix://$RUN/podman.sock
 	await docker_works && chgrp $LAB_USER "$RUN/podman.sock" && chmod 660 "$RUN/podman.sock"
+}
+
+# It shares the host's network, so that it can reach the loopback registry, and has no bridge.
+start_rootless_docker() {
+	{ have rootlesskit && have newuidmap && have dockerd; } || from_distribution docker.io rootlesskit uidmap
+	grep -q "^$LAB_USER:" /etc/subuid || usermod --add-subuids 900000-965535 --add-subgids 900000-965535 $LAB_USER
+	install -d -o $LAB_USER -g $LAB_USER "$RUN/rootless" "$LAB/rootless"
+	export DOCKER_HOST=unix://$RUN/rootless/docker.sock
+	start rootless setpriv --reuid $LAB_USER --regid $LAB_USER --init-groups env -C / XDG_RUNTIME_DIR="$RUN/rootless" HOME="$LAB/rootless" \
+		rootlesskit --copy-up=/etc --copy-up=/run --propagation=rslave \
+		sh -c 'rm -rf /run/docker /run/containerd; exec dockerd --rootless --bridge=none --iptables=false --ip-forward=false --ip-masq=false -G 0'
+	await docker_works
 }
 
 # Two nodes on loopback, with their own munge. The tests never use a real cluster.
