@@ -51,12 +51,8 @@ func (c *Config) readRecord(project string) (stored record) {
 // Pending lists what is not approved yet: from the project file, and among more.
 func (a *Approvals) Pending(more []Grant) (pending []Grant) {
 	seen := map[string]bool{}
-	approved := func(id string) bool {
-		_, found := slices.BinarySearch(a.record.Grants, id)
-		return found
-	}
 	for _, grant := range append(a.config.grants(a.config.Project.Settings), more...) {
-		if !seen[grant.ID] && !approved(grant.ID) && !slices.ContainsFunc(strings.Fields(grant.broader), approved) {
+		if !seen[grant.ID] && !a.covers(grant) {
 			pending, seen[grant.ID] = append(pending, grant), true
 		}
 	}
@@ -66,6 +62,13 @@ func (a *Approvals) Pending(more []Grant) (pending []Grant) {
 		}
 	}
 	return pending
+}
+
+func (a *Approvals) covers(grant Grant) bool {
+	return slices.ContainsFunc(append(strings.Fields(grant.broader), grant.ID), func(id string) bool {
+		_, found := slices.BinarySearch(a.record.Grants, id)
+		return found
+	})
 }
 
 // Saved lists the grants that saving the given flags amounts to: the user typed them.
@@ -96,10 +99,17 @@ func (a *Approvals) Saved(flags Settings) []Grant {
 	return grants
 }
 
-// Approve records grants, along with the restrictions that the file has now.
-// It writes only if that changes the record.
+// Approve records grants, along with the restrictions that the file has now. What the
+// file no longer asks for is forgotten, so that putting it back asks again. It writes
+// only if the record changes.
 func (a *Approvals) Approve(grants []Grant) error {
-	next := record{Format: recordFormat, Project: a.config.Project.Path, Grants: slices.Clone(a.record.Grants)}
+	next := record{Format: recordFormat, Project: a.config.Project.Path}
+	next.Grants = slices.DeleteFunc(slices.Clone(a.record.Grants), func(id string) bool { return !strings.HasPrefix(id, linkPrefix) })
+	for _, grant := range a.config.grants(a.config.Project.Settings) {
+		if a.covers(grant) {
+			next.Grants = append(next.Grants, grant.ID)
+		}
+	}
 	next.Restrictions = a.config.restrictions()
 	for _, r := range a.record.Restrictions {
 		if slices.Contains(grants, r.removal()) {

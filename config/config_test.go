@@ -98,10 +98,22 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 	want := load(t, dirs, clean, Settings{}).Print()
 	for _, text := range []string{
-		"\ufeff" + clean, string(wide), strings.ReplaceAll(clean, "\n", " \r\n\r\n"), "Agent = 'Claude'\nRW_DIRS = 'é'\npublish = [3000]",
+		"\ufeff" + clean, string(wide), strings.ReplaceAll(clean, "\n", "\r"), strings.ReplaceAll(clean, "\n", " \r\n\r\n"), "Agent = 'Claude'\nRW_DIRS = 'é'\npublish = [3000]",
 	} {
 		if got := load(t, dirs, text, Settings{}).Print(); got != want {
 			t.Errorf("%q gives\n%s", text, got)
+		}
+	}
+}
+
+func TestLineFilesTakeEveryLineEnd(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "file")
+	for _, end := range []string{"\n", "\r\n", "\r"} {
+		write(t, path, "\ufeff# comment"+end+"A=1 2"+end+end+"B=é")
+		variables, envErr := ReadEnvFile(path)
+		args, argsErr := ReadArgsFile(path)
+		if want := []string{"A=1 2", "B=é"}; !slices.Equal(variables, want) || !slices.Equal(args, want) {
+			t.Errorf("%q gives %q (%v) and %q (%v)", end, variables, envErr, args, argsErr)
 		}
 	}
 }
@@ -228,6 +240,20 @@ func TestWhatAnEditAsks(t *testing.T) {
 		}
 		if err := approvals.Approve(approvals.Pending(nil)); err != nil || len(load(t, dirs, c.edited, Settings{}).Approvals().Pending(nil)) > 0 {
 			t.Errorf("%q asks twice (%v)", c.edited, err)
+		}
+	}
+}
+
+func TestWhatWasTakenOutAsksAgain(t *testing.T) {
+	dirs := scratchDirs(t)
+	for _, step := range []struct {
+		text string
+		asks int
+	}{{"rw_dirs = ['/x']", 1}, {"rw_dirs = ['/x/y']", 0}, {"rw_dirs = ['/x']", 1}} {
+		approvals := load(t, dirs, step.text, Settings{}).Approvals()
+		pending := approvals.Pending(nil)
+		if err := approvals.Approve(pending); err != nil || len(pending) != step.asks {
+			t.Errorf("%s asks %v (%v)", step.text, pending, err)
 		}
 	}
 }

@@ -3,7 +3,10 @@ package config
 import (
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/docker/cli/pkg/kvfile"
 
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/paths"
@@ -20,8 +23,17 @@ type Grant struct {
 	broader string
 }
 
-// NewGrant identifies a grant by the given values.
-func NewGrant(text string, identity ...string) Grant {
+// linkPrefix marks the grants that depend on a run's flags rather than on the file.
+const linkPrefix = "link-"
+
+// LinkGrant is leave to follow a link to destination.
+func LinkGrant(text, destination string, readOnly bool) Grant {
+	grant := newGrant(text, destination, strconv.FormatBool(readOnly))
+	grant.ID = linkPrefix + grant.ID
+	return grant
+}
+
+func newGrant(text string, identity ...string) Grant {
 	return Grant{ID: paths.Digest(identity...), Text: console.Line(text)}
 }
 
@@ -38,7 +50,7 @@ func (c *Config) grants(layer Settings) (grants []Grant) {
 	for _, d := range declared {
 		values := d.get(&layer)
 		if d.trust == "sequence" && len(values) > 0 {
-			grants = append(grants, NewGrant(d.asks+" "+console.Quote(values...), slices.Concat([]string{d.key}, values)...))
+			grants = append(grants, newGrant(d.asks+" "+console.Quote(values...), slices.Concat([]string{d.key}, values)...))
 			continue
 		}
 		for _, value := range values {
@@ -52,7 +64,7 @@ func (c *Config) grants(layer Settings) (grants []Grant) {
 
 func (c *Config) grant(d setting, value string) (grant Grant, needed bool) {
 	path, resolved := d.resolve(value)
-	grant = NewGrant(d.asks+" "+d.withoutSecret(resolved), d.key, resolved)
+	grant = newGrant(d.asks+" "+d.withoutSecret(resolved), d.key, resolved)
 	switch d.trust {
 	case "approve":
 		return grant, !slices.Contains(d.get(&c.base), value) && (!d.isSwitch() || value == "true")
@@ -127,11 +139,10 @@ func (c *Config) ownDir() string {
 func importedNames(envFile string) string {
 	var names []string
 	text, _ := textfile.Read(envFile, maxFileSize)
-	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); IsVariableName(line) {
-			names = append(names, line)
-		}
-	}
+	_, _ = kvfile.ParseFromReader(strings.NewReader(textfile.Unix(text)), func(name string) (string, bool) {
+		names = append(names, name)
+		return "", false
+	})
 	return strings.Join(names, ", ")
 }
 
@@ -189,5 +200,5 @@ func (c *Config) ListsDirectories() bool {
 }
 
 func (r restriction) removal() Grant {
-	return NewGrant("drop the restriction "+r.Key+" = "+r.Value, "drop", r.Key, r.Value)
+	return newGrant("drop the restriction "+r.Key+" = "+r.Value, "drop", r.Key, r.Value)
 }

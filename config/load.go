@@ -143,6 +143,9 @@ func parseIfFound(path, text string, readErr error, home string) (File, error) {
 	case readErr != nil:
 		return File{Path: path}, readErr
 	}
+	if !strings.Contains(text, "\n") { // else the line ends are TOML's own, and saving keeps them
+		text = textfile.Unix(text)
+	}
 	return parseFile(path, text, home)
 }
 

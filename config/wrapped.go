@@ -57,7 +57,7 @@ func ReadEnvFile(path string) ([]string, error) {
 
 // ParseEnvFile is ReadEnvFile for text. A name with no value is kept only if the host sets it.
 func ParseEnvFile(path, text string) ([]string, error) {
-	lines, err := kvfile.ParseFromReader(strings.NewReader(text), os.LookupEnv)
+	lines, err := kvfile.ParseFromReader(strings.NewReader(textfile.Unix(text)), os.LookupEnv)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w; write one NAME=VALUE a line, with no export and no space before =", path, err)
 	}
@@ -72,7 +72,7 @@ func ParseEnvFile(path, text string) ([]string, error) {
 // ReadArgsFile returns the arguments in a file that has one on each line.
 func ReadArgsFile(path string) (args []string, err error) {
 	text, err := textfile.Read(path, maxFileSize)
-	for line := range strings.Lines(text) {
+	for line := range strings.Lines(textfile.Unix(text)) {
 		line = strings.TrimSpace(line)
 		if line == "" || line[0] == '#' {
 			continue

@@ -56,8 +56,7 @@ func load(folders fs.FS, folder string) (*Vendor, error) {
 		return nil, err
 	}
 	vendor := &Vendor{Name: strings.ToLower(folder), Title: folder, Env: map[string]string{}}
-	// A script saved with CRLF would not run.
-	if err := textfile.DecodeTOML(strings.ReplaceAll(text, "\r\n", "\n"), vendor); err != nil {
+	if err := textfile.DecodeTOML(text, vendor); err != nil {
 		return nil, err
 	}
 	if err := vendor.validate(); err != nil || vendor.EnvFile == "" {

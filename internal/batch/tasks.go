@@ -51,7 +51,7 @@ func ReadTasks(path string, catalog vendors.Catalog, defaultAgent string) ([]Tas
 	var file struct {
 		Task []taskTable `toml:"task"`
 	}
-	if err := textfile.DecodeTOML(strings.ReplaceAll(text, "\r\n", "\n"), &file); err != nil {
+	if err := textfile.DecodeTOML(text, &file); err != nil {
 		return nil, fmt.Errorf("%s: %w\na [[task]] has name, prompt or prompt_file, agent, timeout and check", path, err)
 	}
 	if len(file.Task) == 0 {

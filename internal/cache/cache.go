@@ -94,7 +94,8 @@ func (c Cache) build(ctx context.Context, key string, refresh bool, build Builde
 	}
 	version, err := build(out, work)
 	if err != nil {
-		return "", err
+		// Not every installer says that the disk is full, so ask the disk.
+		return "", errors.Join(err, TryWriting(work))
 	}
 	return publish(entry, out, versionPrefix+version)
 }
@@ -168,4 +169,14 @@ func ExplainFull(err error, dir, flag string) error {
 		return fmt.Errorf("%w\n%s is out of space or quota; free some, or move it with %s", err, dir, flag)
 	}
 	return err
+}
+
+// TryWriting finds a full disk or a spent quota, which statfs does not show.
+func TryWriting(dir string) error {
+	file, err := os.CreateTemp(dir, "write-test-")
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(make([]byte, 1<<20))
+	return errors.Join(err, file.Sync(), file.Close(), os.Remove(file.Name()))
 }

@@ -26,7 +26,7 @@ func Closest(word string, candidates []string) string {
 	if len(word) > longestName {
 		return ""
 	}
-	best, bestDistance := "", max(2, len(word)/3)+1
+	best, bestDistance := "", max(2, len([]rune(word))/3)+1
 	for _, candidate := range candidates {
 		if distance := levenshtein.ComputeDistance(word, candidate); distance < bestDistance {
 			best, bestDistance = candidate, distance

@@ -3,7 +3,6 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -14,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/gateway"
 	"github.com/agent-container/agent-container/internal/paths"
@@ -31,7 +31,7 @@ func (d *doctor) storage() {
 	} {
 		fix := "free some space or quota, or move it with " + place.setting
 		var stat syscall.Statfs_t
-		if err := errors.Join(tryWriting(place.dir), syscall.Statfs(place.dir, &stat)); err != nil {
+		if err := cmp.Or(os.MkdirAll(place.dir, 0o700), cache.TryWriting(place.dir), syscall.Statfs(place.dir, &stat)); err != nil {
 			d.add(place.name, Fail, err.Error(), fix)
 			continue
 		}
@@ -48,19 +48,6 @@ func (d *doctor) storage() {
 			d.add(place.name, OK, detail, "")
 		}
 	}
-}
-
-// tryWriting finds a spent quota, which statfs does not show.
-func tryWriting(dir string) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	file, err := os.CreateTemp(dir, "doctor-")
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(make([]byte, 1<<20))
-	return errors.Join(err, file.Sync(), file.Close(), os.Remove(file.Name()))
 }
 
 // network connects to the agent's API the way the gateway would.

@@ -34,7 +34,7 @@ func TestContainmentOfClonedConfig(t *testing.T) {
 			}
 			w.Run("trust").OK().Says(asks)
 			w.Run("exec", "touch", "ran").OK()
-			w.Host("rm -rf ran " + w.Dir + "/th").OK()
+			w.Host("rm -rf ran " + w.Dir + "/th ~/.local/state").OK()
 		}
 	})
 }

@@ -181,7 +181,7 @@ func TestToolbox(t *testing.T) {
 		w.Write("hello.ts", "const n: number = 42; console.log(n)")
 		w.Write("hello.c", "int main(void) { return 0; }")
 		w.Sh(`set -e; for tool in node tsc eslint prettier webpack-cli pip git curl wget jq rg bat make pkgx; do $tool --version >/dev/null; done; ssh -V
-			echo "console.log(1)" > a.js; webpack --mode none ./a.js >/dev/null; ts-node -O '{"module":"commonjs"}' -T hello.ts; cc hello.c; ./a.out; command -v python pip
+			echo "console.log(1)" > a.js; webpack --mode none ./a.js >/dev/null; ts-node -O '{"module":"commonjs"}' -T hello.ts; cc hello.c; ./a.out; command -v python; command -v pip
 			echo 'print("kept")' > "$(python -c 'import site; print(site.getsitepackages()[0])')/mine.py"`).OK().Prints("42\n/opt/venv/bin/python\n/opt/venv/bin/pip\n")
 		w.Sh("python -m mine").OK().Prints("kept\n").Quiet()
 		for range 2 {

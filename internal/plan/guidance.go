@@ -28,7 +28,7 @@ var roleInstructions = map[string]string{
 // fullPrompt is the user's prompt, followed by the role and the guidelines.
 func (p *planner) fullPrompt() (string, error) {
 	guidelines, err := p.guidelines()
-	parts := []string{p.Task.Prompt, roleInstructions[p.Config.Role], strings.TrimSpace(strings.ReplaceAll(guidelines, "\r\n", "\n"))}
+	parts := []string{p.Task.Prompt, roleInstructions[p.Config.Role], strings.TrimSpace(textfile.Unix(guidelines))}
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "\n\n"), err
 }
 

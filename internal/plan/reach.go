@@ -270,7 +270,7 @@ func (r *Reach) findEscapes(cfg *config.Config, others []listed) {
 		}
 		if untrusted(entry, roots) && !paths.WithinAny(entry.resolved, shown) {
 			text := fmt.Sprintf("follow a link from %s to %s, for %s", entry.spelled, entry.resolved, entry.setting)
-			r.Escapes = append(r.Escapes, config.NewGrant(text, "link", entry.resolved, fmt.Sprint(entry.readOnly)))
+			r.Escapes = append(r.Escapes, config.LinkGrant(text, entry.resolved, entry.readOnly))
 			if slices.Contains(typed, entry.spelled) || entry.setting == "skill" && slices.Contains(typed, filepath.Dir(entry.spelled)) {
 				r.TypedEscapes = append(r.TypedEscapes, r.Escapes[len(r.Escapes)-1])
 			}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
@@ -69,10 +70,10 @@ func FromFile(name string, file io.Reader) (string, error) {
 		return "", err
 	case strings.TrimSpace(text) == "":
 		return "", fmt.Errorf("%s is empty; write the prompt there", name)
-	case strings.ContainsRune(text, 0):
-		return "", fmt.Errorf("%s is not text; save the prompt as plain text or Markdown", name)
+	case strings.ContainsRune(text, 0) || !utf8.ValidString(text):
+		return "", fmt.Errorf("%s is not UTF-8 text; save the prompt as plain text or Markdown, in UTF-8", name)
 	}
-	return strings.Trim(strings.ReplaceAll(text, "\r\n", "\n"), "\n"), nil
+	return strings.Trim(textfile.Unix(text), "\n"), nil
 }
 
 func hasInput(con console.Console, needed bool) bool {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"syscall"
 
 	"golang.org/x/text/encoding/unicode"
@@ -60,3 +61,6 @@ func Decode(name string, r io.Reader, limit int64) (string, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
 	return string(text), err
 }
+
+// Unix gives text the line ends that parsers, shells and models expect.
+func Unix(text string) string { return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text) }

@@ -12,7 +12,7 @@ import (
 
 // DecodeTOML fills target, refusing unknown keys. Errors name their line.
 func DecodeTOML(text string, target any) error {
-	err := toml.NewDecoder(bytes.NewReader(lowerTableNames([]byte(text)))).DisallowUnknownFields().Decode(target)
+	err := toml.NewDecoder(bytes.NewReader(lowerTableNames([]byte(Unix(text))))).DisallowUnknownFields().Decode(target)
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		var problems []error
 		for _, problem := range unknown.Errors {
