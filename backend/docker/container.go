@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,11 @@ func (b *Backend) Start(ctx context.Context, spec backend.Spec) (backend.Contain
 }
 
 func (b *Backend) start(ctx context.Context, spec backend.Spec, building bool) (backend.Container, error) {
+	for _, mount := range spec.Mounts {
+		if b.misreads(mount) && strings.Contains(mount.Source+mount.Target, ":") {
+			return nil, fmt.Errorf("with Podman, a path cannot hold both a colon and a comma, quote or equals sign; rename %q", mount.Source)
+		}
+	}
 	for _, scratch := range spec.Abandoned {
 		b.remove(containerName(scratch)) // created, perhaps, but never started
 	}
@@ -83,8 +89,8 @@ type runningContainer struct {
 func (c *runningContainer) attach(ctx context.Context) (err error) {
 	api := c.backend.api
 	c.attached, err = api.ContainerAttach(ctx, c.name, container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
-	if err != nil {
-		return err
+	if err != nil { // Podman sets a container up on attach, and gives the reason for a failure only on start
+		return cmp.Or(api.ContainerStart(ctx, c.name, container.StartOptions{}), err)
 	}
 	var stdout *io.PipeWriter
 	c.PipeReader, stdout = io.Pipe()

@@ -25,6 +25,7 @@ import (
 const (
 	rootless = "rootless"
 	remapped = "userns-remap"
+	podman   = "Podman"
 )
 
 // Backend is a Docker daemon on this host.
@@ -71,6 +72,9 @@ func (b *Backend) describeDaemon(ctx context.Context) (string, error) {
 		return "", err
 	}
 	about := "version " + info.ServerVersion
+	if version, err := b.api.ServerVersion(ctx); err == nil && len(version.Components) > 0 && strings.Contains(version.Components[0].Name, podman) {
+		about += ", " + podman
+	}
 	if slices.Contains(info.SecurityOptions, "name=rootless") {
 		about += ", " + rootless
 	} else if slices.Contains(info.SecurityOptions, "name=userns") {
@@ -79,7 +83,7 @@ func (b *Backend) describeDaemon(ctx context.Context) (string, error) {
 	return about, nil
 }
 
-func (b *Backend) is(trait string) bool { return strings.HasSuffix(b.about, trait) }
+func (b *Backend) is(trait string) bool { return strings.Contains(b.about, trait) }
 
 // endpoint finds the daemon as the docker CLI does, and then tries the other usual sockets.
 func endpoint() (string, error) {

@@ -68,6 +68,9 @@ func (b *Backend) configure(spec backend.Spec, building bool) (*container.Config
 		// NetworkDisabled skips the daemon's network hook, which is half of a start.
 		host.NetworkMode, config.NetworkDisabled, config.Hostname = "none", true, hostname
 	}
+	if b.is(podman) { // it would set a systemd timer even for NONE
+		config.Healthcheck = nil
+	}
 	if b.is(remapped) {
 		host.UsernsMode = "host"
 	}
@@ -80,6 +83,10 @@ func (b *Backend) configure(spec backend.Spec, building bool) (*container.Config
 	}
 	for _, m := range mounts {
 		delete(host.Tmpfs, m.Target)
+		if b.misreads(m) {
+			host.Binds = append(host.Binds, m.Source+":"+m.Target+map[bool]string{true: ":ro"}[m.ReadOnly])
+			continue
+		}
 		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: m.Source, Target: m.Target, ReadOnly: m.ReadOnly})
 	}
 	if building {
@@ -93,6 +100,12 @@ func (b *Backend) configure(spec backend.Spec, building bool) (*container.Config
 	host.AutoRemove, host.ReadonlyRootfs, host.CapDrop = true, true, []string{"ALL"}
 	addGPU(spec.GPU, config, host)
 	return config, host
+}
+
+// misreads reports whether the daemon would take part of a path for an option: Podman
+// joins the fields of a mount with commas, and parses them again.
+func (b *Backend) misreads(m backend.Mount) bool {
+	return b.is(podman) && strings.ContainsAny(m.Source+m.Target, ",\"=\n")
 }
 
 func addGPU(gpu backend.GPU, config *container.Config, host *container.HostConfig) {
@@ -152,6 +165,7 @@ func (b *Backend) arguments(spec backend.Spec) []string {
 	for _, m := range host.Mounts {
 		add("--mount", backend.Mount{Source: m.Source, Target: m.Target, ReadOnly: m.ReadOnly}.Option())
 	}
+	add("--volume", host.Binds...)
 	for _, device := range host.Devices {
 		add("--device", device.PathOnHost)
 	}

@@ -65,9 +65,13 @@ func TestOddPathsWork(t *testing.T) {
 			flags, script = append(flags, "--rw-dir", "./"+name), append(script, fmt.Sprintf(`echo ok >"${%d}/made"`, i+1))
 			defer w.Expect(name+"/made", "ok\n")
 		}
-		w.Write(w.Outside+`/x:y,"z"`, "mounted\n")
-		w.Run(append(flags, "--mount", w.Outside+`/x:y,"z":/in:si,de:ro`, "--data-dir", w.Outside+`/d: a,"t"`, "--write-config", "--dry-run")...).OK()
-		args := []string{"exec", "--", "sh", "-ec", strings.Join(script, ";") + "; cat /in:si,de", "sh"}
+		source, target, data := `/x:y,"z"`, "/in:si,de", `/d: a,"t"`
+		if strings.Contains(planOf(w).EngineReason, "Podman") { // it takes a colon or a comma, but not both
+			source, target, data = `/x,"z"`, "/in,side", "/d: a"
+		}
+		w.Write(w.Outside+source, "mounted\n")
+		w.Run(append(flags, "--mount", w.Outside+source+":"+target+":ro", "--data-dir", w.Outside+data, "--write-config", "--dry-run")...).OK()
+		args := []string{"exec", "--", "sh", "-ec", strings.Join(script, ";") + "; cat " + target, "sh"}
 		for i := 1; i < len(flags); i += 2 {
 			args = append(args, w.Path(flags[i]))
 		}

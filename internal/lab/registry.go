@@ -102,7 +102,7 @@ func DefaultImage(tb testing.TB, engine string) string {
 	if err == nil {
 		_ = fuse.Close()
 	}
-	if os.Getenv("CI") != "true" && (err != nil && engine == "apptainer" || !paths.Exists(os.Getenv("LAB")+"/layers/node.tar.gz")) {
+	if os.Getenv("LAB_HOST_IMAGE") == engine || os.Getenv("CI") != "true" && (err != nil && engine == "apptainer" || !paths.Exists(os.Getenv("LAB")+"/layers/node.tar.gz")) {
 		return "host"
 	}
 	return Image(tb, "base", "node")

@@ -74,10 +74,12 @@ start_docker() {
 }
 
 start_podman() {
-	have podman || from_distribution podman crun
+	have podman || from_distribution podman runc
 	printf '[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n' >"$RUN/registries.conf"
-	start podman env CONTAINERS_REGISTRIES_CONF="$RUN/registries.conf" podman --root "$LAB/podman" --runroot "$RUN/podman" \
-		--cgroup-manager cgroupfs --events-backend file system service --time 0 "unix://$RUN/podman.sock"
+	# Podman's default limits can be above what this machine allows.
+	printf '[containers]\ndefault_ulimits = ["nofile=%s:%s", "nproc=4096:4096"]\n' "$(ulimit -Hn)" "$(ulimit -Hn)" >"$RUN/containers.conf"
+	start podman env CONTAINERS_CONF="$RUN/containers.conf" CONTAINERS_REGISTRIES_CONF="$RUN/registries.conf" podman --root "$LAB/podman" --runroot "$RUN/podman" \
+		--runtime runc --cgroup-manager cgroupfs --events-backend file system service --time 0 "unix://$RUN/podman.sock"
 	export DOCKER_HOST=unix://$RUN/podman.sock
 	await docker_works && chgrp $LAB_USER "$RUN/podman.sock" && chmod 660 "$RUN/podman.sock"
 }
