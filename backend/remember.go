@@ -15,12 +15,12 @@ const answerPrefix = "probe-"
 
 // Recall returns what ask last said about the program or socket at path. It asks
 // again after that file changes, the node restarts, or Forget. Failures are not kept.
-func (o Options) Recall(path string, ask func() (string, error)) (string, error) {
+func (o Options) Recall(path, question string, ask func() (string, error)) (string, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return "", err
 	}
-	memo := filepath.Join(o.Local, answerPrefix+paths.Digest(path, fmt.Sprint(info.ModTime().UnixNano(), info.Size()), wire.Kernel()))
+	memo := filepath.Join(o.Local, answerPrefix+paths.Digest(path, question, fmt.Sprint(info.ModTime().UnixNano(), info.Size()), wire.Kernel()))
 	if answer, err := os.ReadFile(memo); err == nil {
 		return string(answer), nil
 	}

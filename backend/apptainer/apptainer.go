@@ -42,7 +42,7 @@ func (b *Backend) Probe(ctx context.Context) (string, error) {
 		return "", errors.New("not on PATH; try `module load apptainer`, or install it")
 	}
 	b.program = program
-	b.version, err = b.options.Recall(program, func() (string, error) { return b.try(ctx) })
+	b.version, err = b.options.Recall(program, "version", func() (string, error) { return b.try(ctx) })
 	return b.version, err
 }
 

@@ -1,6 +1,7 @@
 package apptainer
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -149,8 +150,9 @@ func pullEnvironment(work string) []string {
 // stream builds the SIF straight from the layers, with no root filesystem on disk.
 func (b *Backend) stream(ctx context.Context, image backend.Image, ref, key, sif, work string) (version string, err error) {
 	squash := filepath.Join(work, "root.squashfs")
-	if err := b.squashTar(ctx, squash, oci.WriteEmpty); err != nil {
-		return "", cannotStream(err)
+	compression, err := b.compression(ctx, image, work)
+	if err != nil {
+		return "", err
 	}
 	remote, err := oci.Find(ctx, ref)
 	if err != nil {
@@ -161,7 +163,7 @@ func (b *Backend) stream(ctx context.Context, image backend.Image, ref, key, sif
 		return version, nil // an update that found nothing new
 	}
 	progress := b.options.Console.Progress("pulling " + ref)
-	err = b.squashTar(ctx, squash, func(out io.Writer) error {
+	err = b.squashTar(ctx, squash, compression, func(out io.Writer) error {
 		return remote.Flatten(ctx, out, oci.Extras{Dirs: append([]string{".singularity.d/libs"}, standardDirs...), Files: imageFiles(remote.Env)}, work, progress)
 	})
 	progress.Close()
@@ -176,14 +178,22 @@ func (b *Backend) stream(ctx context.Context, image backend.Image, ref, key, sif
 	return version, b.checkRuns(ctx, image, sif)
 }
 
-func cannotStream(err error) error {
-	if full := cache.ExplainFull(err, "", ""); full.Error() != err.Error() {
-		return err
+// compression picks zstd if both mksquashfs and the engine know it, which an empty image shows.
+func (b *Backend) compression(ctx context.Context, image backend.Image, work string) ([]string, error) {
+	squash, sif := filepath.Join(work, "empty.squashfs"), filepath.Join(work, "empty.sif")
+	choice, err := b.options.Recall(b.program, "compression", func() (string, error) {
+		if b.squashTar(ctx, squash, zstd, oci.WriteEmpty) == nil && writeSIF(sif, squash, "") == nil && b.checkRuns(ctx, image, sif) == nil {
+			return "zstd", nil
+		}
+		return "gzip", b.squashTar(ctx, squash, gzip, oci.WriteEmpty)
+	})
+	if err != nil {
+		return gzip, cmp.Or(context.Cause(ctx), cache.TryWriting(work), fmt.Errorf("%w: mksquashfs is missing, or older than 4.5", errUnsuited))
 	}
-	return fmt.Errorf("%w: mksquashfs is missing, older than 4.5 or built without zstd", errUnsuited)
+	return map[string][]string{"zstd": zstd, "gzip": gzip}[choice], nil
 }
 
-// checkRuns catches a kernel or squashfuse that cannot read zstd.
+// checkRuns starts the guest in a new image.
 func (b *Backend) checkRuns(ctx context.Context, image backend.Image, sif string) error {
 	err := image.Run(ctx, func(ctx context.Context, spec backend.Spec) (backend.Container, error) {
 		spec.Image = sif
@@ -195,7 +205,7 @@ func (b *Backend) checkRuns(ctx context.Context, image backend.Image, sif string
 	if ctx.Err() != nil {
 		return err
 	}
-	return fmt.Errorf("%w: this host cannot run a zstd image (%w)", errUnsuited, err)
+	return fmt.Errorf("%w: the streamed image does not run (%w)", errUnsuited, err)
 }
 
 // build runs the image's script in an unpacked copy of base, and packs the result.
@@ -219,16 +229,12 @@ func (b *Backend) build(ctx context.Context, image backend.Image, base, sif, wor
 		return err
 	}
 	<-builder.ended
-	for _, compression := range [][]string{zstd, nil} {
-		if err = b.squash(ctx, nil, root, squash, compression); err == nil {
-			err = writeSIF(sif, squash, image.Ref)
-		}
-		if err == nil {
-			err = b.checkRuns(ctx, image, sif)
-		}
-		if err == nil {
-			break
-		}
+	compression, err := b.compression(ctx, image, work)
+	if err == nil || errors.Is(err, errUnsuited) { // any mksquashfs can pack a directory
+		err = b.squash(ctx, nil, root, squash, compression)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return writeSIF(sif, squash, image.Ref)
 }

@@ -23,6 +23,9 @@ import (
 // Small blocks waste less on scattered reads, and the search for duplicates is quadratic in files of one size.
 var zstd = []string{"-comp", "zstd", "-Xcompression-level", "3", "-b", "64K", "-no-duplicates", "-noI"}
 
+// gzip is for the engines and kernels that know nothing else.
+var gzip = []string{"-comp", "gzip", "-Xcompression-level", "4", "-no-duplicates"}
+
 // checkSIF refuses an image that the engine would fail on with a less helpful message.
 func checkSIF(path string) error {
 	if paths.IsDir(path) {
@@ -85,7 +88,7 @@ func imageFiles(env []string) map[string]string {
 }
 
 // squashTar packs the tar stream that write produces.
-func (b *Backend) squashTar(ctx context.Context, out string, write func(io.Writer) error) error {
+func (b *Backend) squashTar(ctx context.Context, out string, compression []string, write func(io.Writer) error) error {
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		return err
@@ -101,7 +104,7 @@ func (b *Backend) squashTar(ctx context.Context, out string, write func(io.Write
 		}
 		_ = writer.Close()
 	}()
-	err = b.squash(ctx, reader, "-", out, slices.Concat([]string{"-tar", "-root-mode", "755"}, zstd))
+	err = b.squash(ctx, reader, "-", out, slices.Concat([]string{"-tar", "-root-mode", "755"}, compression))
 	if cause := context.Cause(ctx); cause != nil {
 		err = cause
 	}

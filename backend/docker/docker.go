@@ -62,7 +62,7 @@ func (b *Backend) Probe(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("no daemon answers at %s; install or start Docker (on macOS: colima start), or set DOCKER_HOST", b.socket)
 	}
 	b.api.NegotiateAPIVersionPing(ping)
-	b.about, err = b.options.Recall(b.socket, func() (string, error) { return b.describeDaemon(ctx) })
+	b.about, err = b.options.Recall(b.socket, "version", func() (string, error) { return b.describeDaemon(ctx) })
 	return b.about, err
 }
 

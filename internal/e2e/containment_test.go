@@ -144,7 +144,9 @@ func (b breach) try(w *lab.World, control bool) (bool, lab.Result) {
 	w.Host(expand(b.setup)).OK()
 	var engine []string
 	if control && b.bare != nil {
-		engine = bareEngine(w, expand(b.bare[w.Engine]))
+		if engine = bareEngine(w, expand(b.bare[w.Engine])); engine == nil && b.env != nil {
+			w.TB.Skip("the control needs an image")
+		}
 	} else if b.env != nil {
 		w.Sh("true").OK() // whatever must be fetched comes before the case's variables
 	}

@@ -78,11 +78,18 @@ func TestStreamedImageMatchesPull(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := on(t, "apptainer")
-			image := mutate.ConfigMediaType(mutate.MediaType(lab.Assemble(runtime.GOARCH, layers...), types.OCIManifestSchema1), types.OCIConfigJSON)
+			image := lab.Assemble(runtime.GOARCH, layers...)
+			if name == "zstd" {
+				image = mutate.ConfigMediaType(mutate.MediaType(image, types.OCIManifestSchema1), types.OCIConfigJSON)
+			}
 			ref := lab.Publish("shape:"+name, mutate.AppendManifests(empty.Index,
 				mutate.IndexAddendum{Add: lab.Assemble("s390x", layer(file("t/wrong", ""))), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}},
 				mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: runtime.GOARCH}}}))
-			w.Host(`apptainer -s pull --disable-cache --no-https "$1/pulled.sif" "docker://$2"`, w.Outside, ref).OK()
+			pull := w.Host(`apptainer -s pull --disable-cache --no-https "$1/pulled.sif" "docker://$2"`, w.Outside, ref)
+			if name == "zstd" && strings.Contains(pull.Stderr, "mediatype") {
+				t.Skip("this Apptainer cannot pull zstd layers, so there is nothing to compare with")
+			}
+			pull.OK()
 			result := w.Run("exec", "--image", ref, "--", "/.agent-container/guest", "--version").OK()
 			if strings.Contains(result.Stderr, "slower way") != (name == "linked") {
 				t.Errorf("it took the wrong way: %s", result)

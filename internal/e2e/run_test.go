@@ -263,7 +263,7 @@ func TestBrokenEngineIsPassedOver(t *testing.T) {
 		if plan := planOf(w); plan.Engine != "docker" || !strings.Contains(plan.EngineReason, reason) {
 			t.Errorf("chose %s: %s", plan.Engine, plan.EngineReason)
 		}
-		w.Sh("test -e /.dockerenv -o -e /run/.containerenv").OK()
+		w.Sh("uname -n").OK().Prints("sandbox\n")
 	}
 }
 
