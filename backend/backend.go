@@ -68,8 +68,8 @@ type Starter func(ctx context.Context, spec Spec) (Container, error)
 var ErrNotCached = errors.New("the image is not prepared")
 
 // ErrImageHangs means that the image was mounted but its filesystem does not answer.
-var ErrImageHangs = errors.New("the image's filesystem does not answer: squashfuse hangs like this with libfuse 3.18. " +
-	"Install an Apptainer built on another (with conda: fuse-overlayfs=1.15), or use --image host, which needs no FUSE")
+var ErrImageHangs = errors.New("the image's filesystem does not answer: squashfuse hangs like this with libfuse 3.18; " +
+	"install an Apptainer built on another (with conda: fuse-overlayfs=1.15), or use --image host, which needs no FUSE")
 
 // Spec is one sandbox, in terms of no engine.
 type Spec struct {

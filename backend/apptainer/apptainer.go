@@ -95,6 +95,13 @@ func (b *Backend) isSingularity() bool {
 	return strings.HasPrefix(strings.ToLower(b.version), "singularity")
 }
 
+// lacksFUSE reports whether an unprivileged Apptainer could not mount a SIF here.
+func (b *Backend) lacksFUSE() bool {
+	const readWrite = 6
+	return syscall.Access("/dev/fuse", readWrite) != nil && strings.HasPrefix(b.version, "apptainer") &&
+		!paths.Exists(filepath.Join(filepath.Dir(paths.Real(b.program)), "../libexec/apptainer/bin/starter-suid"))
+}
+
 // command runs the engine with a scrubbed environment: nearly each of its flags
 // has a variable, and APPTAINER_BIND would add mounts to ours.
 func (b *Backend) command(ctx context.Context, env []string, args ...string) *exec.Cmd {

@@ -47,6 +47,9 @@ func (b *Backend) arguments(spec backend.Spec, building bool) []string {
 	if b.isSingularity() && !strings.Contains(b.version, "version 3.") {
 		args = append(args, "--no-oci")
 	}
+	if spec.Image != backend.HostImage && !building && b.lacksFUSE() {
+		args = append(args, "--unsquash") // slow, but the engine would otherwise fail
+	}
 	if !spec.HostNetwork {
 		args = append(args, "--net", "--network", "none")
 	}

@@ -33,7 +33,7 @@ func (d *doctor) kernel(ctx context.Context) {
 			"use --network host, or ask for user.max_net_namespaces > 0")
 	}
 	fuse, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
-	if result("fuse", err, "/dev/fuse opens", "without it Apptainer may unpack the image on every run; use --image host, or ask for access to /dev/fuse") {
+	if result("fuse", err, "/dev/fuse opens", "without it Apptainer unpacks the image on every run; use --image host, or ask for access to /dev/fuse") {
 		_ = fuse.Close()
 	}
 }

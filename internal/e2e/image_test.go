@@ -170,7 +170,7 @@ func TestToolbox(t *testing.T) {
 	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
 		base := lab.Image(t, "base", "node")
 		if w.Engine == "apptainer" {
-			w.Host(`cp "$1" "$2"`, sifOf(w), w.Outside+"/base.sif").OK()
+			w.Host(`cp "$1" "$2"`, sifOf(w, "--image", base), w.Outside+"/base.sif").OK()
 			base = w.Outside + "/base.sif"
 		}
 		before := w.Tree(w.Outside)

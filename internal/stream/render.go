@@ -62,7 +62,7 @@ func (s Summary) Line() string {
 	if s.InputTokens+s.OutputTokens > 0 {
 		line += fmt.Sprintf(", %d tokens in, %d out", s.InputTokens, s.OutputTokens)
 	}
-	if s.CostUSD > 0 {
+	if s.CostUSD >= 0.0001 {
 		line += fmt.Sprintf(", $%.4f", s.CostUSD)
 	}
 	return line
