@@ -89,6 +89,8 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, building bool) (
 
 	// The engine is a Go program whose start is serial: collecting and idle threads only slow it.
 	env := []string{"GOGC=800", "GOMAXPROCS=1"}
+	// An image that the engine unpacks then goes when scratch does, even after a kill.
+	env = append(env, "APPTAINER_TMPDIR="+spec.Scratch, "SINGULARITY_TMPDIR="+spec.Scratch)
 	for _, variable := range spec.GPU.Selection {
 		env = append(env, "APPTAINERENV_"+variable, "SINGULARITYENV_"+variable)
 	}
