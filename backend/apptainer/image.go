@@ -164,7 +164,7 @@ func (b *Backend) stream(ctx context.Context, image backend.Image, ref, key, sif
 	}
 	progress := b.options.Console.Progress("pulling " + ref)
 	err = b.squashTar(ctx, squash, compression, func(out io.Writer) error {
-		return remote.Flatten(ctx, out, oci.Extras{Dirs: append([]string{".singularity.d/libs"}, standardDirs...), Files: imageFiles(remote.Env)}, work, progress)
+		return remote.Flatten(ctx, out, extras(remote.Env), work, progress)
 	})
 	progress.Close()
 	if errors.Is(err, oci.ErrIrregular) {
@@ -182,10 +182,10 @@ func (b *Backend) stream(ctx context.Context, image backend.Image, ref, key, sif
 func (b *Backend) compression(ctx context.Context, image backend.Image, work string) ([]string, error) {
 	squash, sif := filepath.Join(work, "empty.squashfs"), filepath.Join(work, "empty.sif")
 	choice, err := b.options.Recall(b.program, "compression", func() (string, error) {
-		if b.squashTar(ctx, squash, zstd, oci.WriteEmpty) == nil && writeSIF(sif, squash, "") == nil && b.checkRuns(ctx, image, sif) == nil {
+		if b.squashTar(ctx, squash, zstd, extras(nil).Write) == nil && writeSIF(sif, squash, "") == nil && b.checkRuns(ctx, image, sif) == nil {
 			return "zstd", nil
 		}
-		return "gzip", b.squashTar(ctx, squash, gzip, oci.WriteEmpty)
+		return "gzip", b.squashTar(ctx, squash, gzip, extras(nil).Write)
 	})
 	if err != nil {
 		return gzip, cmp.Or(context.Cause(ctx), cache.TryWriting(work), fmt.Errorf("%w: mksquashfs is missing, or older than 4.5", errUnsuited))

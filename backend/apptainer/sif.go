@@ -16,6 +16,7 @@ import (
 	"github.com/sylabs/sif/v2/pkg/sif"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/oci"
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
@@ -69,9 +70,9 @@ func writeSIF(path, squash, source string) error {
 	return image.UnloadContainer()
 }
 
-// imageFiles are added to an image: the engine's mount points, and the image's
+// extras are added to an image: the engine's mount points, and the image's
 // variables where the engine reads them.
-func imageFiles(env []string) map[string]string {
+func extras(env []string) oci.Extras {
 	var script strings.Builder
 	for _, variable := range env {
 		if name, value, _ := strings.Cut(variable, "="); config.IsVariableName(name) {
@@ -84,7 +85,7 @@ func imageFiles(env []string) map[string]string {
 	}
 	// The engine's own images add this, and --nv puts the driver's libraries there.
 	files[".singularity.d/env/99-base.sh"] = `export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs"` + "\n"
-	return files
+	return oci.Extras{Dirs: append([]string{".singularity.d/libs"}, standardDirs...), Files: files}
 }
 
 // squashTar packs the tar stream that write produces.

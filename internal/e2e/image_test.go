@@ -35,15 +35,20 @@ func symlink(name, to string) lab.Entry {
 	return lab.Entry{Name: name, Type: tar.TypeSymlink, Link: to}
 }
 
-// contents lists the names, types, modes, links and contents below t in a SIF.
-func contents(w *lab.World, path string) string {
+// rootOffset is where a SIF's filesystem starts.
+func rootOffset(w *lab.World, path string) string {
 	image, err := sif.LoadContainerFromPath(path, sif.OptLoadWithFlag(os.O_RDONLY))
 	w.Must(err)
 	root, err := image.GetDescriptor(sif.WithPartitionType(sif.PartPrimSys))
 	w.Must(err)
 	w.Must(image.UnloadContainer())
+	return fmt.Sprint(root.Offset())
+}
+
+// contents lists the names, types, modes, links and contents below t in a SIF.
+func contents(w *lab.World, path string) string {
 	return w.Host(`cd "$(mktemp -d -p "$3")"; unsquashfs -q -n -o "$2" "$1" t >/dev/null; cd squashfs-root
-		find t \( -type f -printf '%p %M %n\n' -exec md5sum {} \; \) -o -printf '%p %M %l\n' | sort`, path, fmt.Sprint(root.Offset()), w.Outside).OK().Stdout
+		find t \( -type f -printf '%p %M %n\n' -exec md5sum {} \; \) -o -printf '%p %M %l\n' | sort`, path, rootOffset(w, path), w.Outside).OK().Stdout
 }
 
 func TestStreamedImageMatchesPull(t *testing.T) {
@@ -99,6 +104,16 @@ func TestStreamedImageMatchesPull(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestStreamedImageUsesFastestCompression(t *testing.T) {
+	w := on(t, "apptainer")
+	want := "zstd"
+	if strings.Contains(planOf(w).EngineReason, "version 1.1.") {
+		want = "gzip"
+	}
+	path := sifOf(w, "--image", lab.Push("tiny:packed", layer(file("x", ""))))
+	w.Host(`unsquashfs -s -o "$2" "$1"`, path, rootOffset(w, path)).OK().Says("Compression " + want)
 }
 
 func TestPullFallsBackWithOldTools(t *testing.T) {

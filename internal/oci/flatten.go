@@ -33,8 +33,8 @@ type Extras struct {
 	Files map[string]string
 }
 
-// WriteEmpty writes the smallest filesystem.
-func WriteEmpty(out io.Writer) error { return flatten(out, nil, Extras{Dirs: []string{"etc"}}) }
+// Write writes a filesystem that holds only the extras.
+func (e Extras) Write(out io.Writer) error { return flatten(out, nil, e) }
 
 // node is what the layers read so far say about one path. Layers are counted from 1; 0 is "none".
 type node struct {
