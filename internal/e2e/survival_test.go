@@ -68,13 +68,14 @@ func TestTwentyFirstRunsDownloadOnce(t *testing.T) {
 		for range 20 {
 			runs = append(runs, w.Start("-p", "cat /own"))
 		}
-		waited := false
+		waited, saves := false, 0
 		for _, run := range runs {
 			result := run.Result().OK().Prints(w.Dir)
 			waited = waited || strings.Contains(result.Stderr, "waiting for process")
+			saves += strings.Count(result.Stderr, ": saved ")
 		}
-		if c.pulls.Load() != 1 || c.installs.Load() != 1 || !waited {
-			t.Errorf("%d pulls and %d installs; someone said it was waiting: %v", c.pulls.Load(), c.installs.Load(), waited)
+		if c.pulls.Load() != 1 || c.installs.Load() != 1 || saves != 1 || !waited {
+			t.Errorf("%d pulls, %d installs and %d saves; someone said it was waiting: %v", c.pulls.Load(), c.installs.Load(), saves, waited)
 		}
 		c.expectNoLeftovers()
 		w.Host("ls -A").OK().Prints(projectFile + "\n")

@@ -9,7 +9,9 @@ import (
 	"strings"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/vendors"
 )
@@ -90,10 +92,18 @@ func (l *Launcher) WriteConfig(sandbox *Sandbox) error {
 	return l.save(sandbox, flags, sandbox.Reach.TypedEscapes)
 }
 
-// saveFirstRun writes the project file if there is none. The run does not depend on it.
-func (l *Launcher) saveFirstRun(sandbox *Sandbox) (saved bool) {
+// saveFirstRun writes the project file if there is none, and reports whether one has appeared.
+// The run does not depend on it.
+func (l *Launcher) saveFirstRun(ctx context.Context, sandbox *Sandbox) (appeared bool) {
 	if l.Config.Project.Exists || !sandbox.Writable {
 		return false
+	}
+	// Replacing the file of a simultaneous first run would take away its read-only mount.
+	if unlock, err := cache.Lock(ctx, l.Host.Local, func(string) {}); err == nil {
+		defer unlock()
+	}
+	if paths.Exists(l.Config.Project.Path) {
+		return true
 	}
 	settings, leftOut := l.Config.FirstRun()
 	settings.Agent = cmp.Or(settings.Agent, sandbox.Request.Agent.Name)

@@ -54,7 +54,7 @@ func (l *Launcher) Run(ctx context.Context, inv Invocation) (int, error) {
 		return 0, err
 	}
 	// A new project file has to be protected, and setup may have changed the agent's instructions.
-	if saved := inv.SaveFirstRun && l.saveFirstRun(sandbox); l.SetUp(ctx, sandbox, assets) || saved {
+	if saved := inv.SaveFirstRun && l.saveFirstRun(ctx, sandbox); l.SetUp(ctx, sandbox, assets) || saved {
 		if sandbox, err = l.Plan(request); err != nil {
 			return 0, err
 		}
