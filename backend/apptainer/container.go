@@ -3,10 +3,8 @@ package apptainer
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -15,54 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agent-container/agent-container/backend"
-	"github.com/agent-container/agent-container/internal/wire"
 )
-
-var guestCommand = []string{backend.GuestPath, wire.GuestFlag, wire.OverDescriptor}
-
-// Describe implements backend.Backend.
-func (b *Backend) Describe(image backend.Image, spec backend.Spec) []string {
-	spec.Image = b.expectedPath(image)
-	return slices.Concat([]string{b.program}, b.arguments(spec, false), guestCommand)
-}
-
-// arguments translates spec, up to the command. A container that builds an image is root in a writable one.
-func (b *Backend) arguments(spec backend.Spec, building bool) []string {
-	args := []string{
-		"--quiet", "exec", "--containall", "--no-eval",
-		"--no-init", // the guest is process 1
-		"--no-mount", "hostfs,cwd,home", "--home", spec.Home, "--pwd", "/",
-		"--workdir", spec.Scratch, // else /tmp holds only 64 MiB
-	}
-	switch {
-	case building && b.isSingularity():
-		args = append(args, "--writable", "--fakeroot")
-	case building && spec.User.UID != 0:
-		args = append(args, "--writable", "--fakeroot", "--ignore-subuid", "--ignore-fakeroot-command")
-	case building:
-		args = append(args, "--writable", "--userns")
-	case spec.User.UID == 0: // root could otherwise remount a read-only bind
-		args = append(args, "--userns", "--no-privs")
-	}
-	if b.isSingularity() && !strings.Contains(b.version, "version 3.") {
-		args = append(args, "--no-oci")
-	}
-	if spec.Image != backend.HostImage && !building && b.lacksFUSE() {
-		args = append(args, "--unsquash") // slow, but the engine would otherwise fail
-	}
-	if !spec.HostNetwork {
-		args = append(args, "--net", "--network", "none")
-	}
-	// The negative forms override a site's "always use".
-	args = append(args, map[bool]string{true: "--nv", false: "--no-nv"}[spec.GPU.NVIDIA], map[bool]string{true: "--rocm", false: "--no-rocm"}[spec.GPU.AMD])
-	for _, mount := range spec.Mounts {
-		args = append(args, "--mount", mount.Option())
-	}
-	if spec.Image == backend.HostImage {
-		spec.Image = hostRoot(spec)
-	}
-	return slices.Concat(args, spec.RawArgs, []string{spec.Image})
-}
 
 // Start implements backend.Backend.
 func (b *Backend) Start(ctx context.Context, spec backend.Spec) (backend.Container, error) {
@@ -152,54 +103,4 @@ func killSession(session int) error {
 		}
 	}
 	return err
-}
-
-func hostRoot(spec backend.Spec) string { return filepath.Join(spec.Scratch, "root") }
-
-// makeHostRoot lays out the empty root. The engine fills in the files under etc.
-func makeHostRoot(spec backend.Spec) error {
-	dir := hostRoot(spec)
-	problems := []error{os.Mkdir(dir, 0o755)}
-	for link, target := range backend.HostRootLinks() {
-		problems = append(problems, os.Symlink(target, filepath.Join(dir, link)))
-	}
-	if err := errors.Join(append(problems, makeMountPoints(dir, nil))...); err != nil {
-		return fmt.Errorf("%w; point TMPDIR at a directory with space", err)
-	}
-	return nil
-}
-
-// standardDirs and standardFiles are where the engine mounts its own things.
-var (
-	standardDirs  = []string{"dev", "etc", "home", "proc", "root", "sys", "tmp", "var", "var/tmp"}
-	standardFiles = []string{"etc/group", "etc/hosts", "etc/passwd", "etc/resolv.conf"}
-)
-
-// makeMountPoints creates the standard mount points in dir, and those of mounts.
-func makeMountPoints(dir string, mounts []backend.Mount) error {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	dirs, files := slices.Clone(standardDirs), slices.Clone(standardFiles)
-	for _, mount := range mounts {
-		if info, err := os.Stat(mount.Source); err == nil && info.IsDir() {
-			dirs = append(dirs, mount.Target[1:])
-		} else {
-			dirs, files = append(dirs, filepath.Dir(mount.Target[1:])), append(files, mount.Target[1:])
-		}
-	}
-	var problems []error
-	for _, name := range slices.Concat(dirs, files) {
-		if _, err := root.Lstat(name); err == nil {
-			continue
-		}
-		if slices.Contains(dirs, name) {
-			problems = append(problems, root.MkdirAll(name, 0o755))
-		} else {
-			problems = append(problems, root.WriteFile(name, nil, 0o644))
-		}
-	}
-	return errors.Join(problems...)
 }

@@ -1,11 +1,9 @@
 package e2e
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"os"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -116,54 +114,6 @@ func TestWorkspaceRules(t *testing.T) {
 	})
 }
 
-func TestHomeIsPrivateAndPersistent(t *testing.T) {
-	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
-		w.StandIn()
-		w.Write(w.Home+"/.standin/login", "the host's login")
-		w.Run("-p", "cat ~/.standin/login; true").OK().Prints("").Says("agent-container login standin", "--agent-state-dir ~/.standin")
-		w.Sh("echo token > ~/.standin/new && mv ~/.standin/new ~/.standin/login").OK()
-		w.Run("-p", "cat ~/.standin/login; stat -c %a ~; whoami >/dev/null && echo $HOME").OK().Prints("token\n700\n/home/agent\n").Quiet()
-		w.Sh("cat ~/.standin/login", "--workspace-name", "other").Exits(1)
-		w.Sh("echo $HOME; cat ~/.standin/login; touch here", "--container-home", "same").OK().Prints(w.Home + "\ntoken\n")
-		w.Expect("here", "")
-		w.Sh("cat ~/.standin/login; echo x > ~/.standin/hooks", "--agent-state-dir", "~/.standin").OK().
-			Prints("the host's login").Says("run on the host", w.Home+"/.standin/hooks")
-	})
-}
-
-func TestAuthPaths(t *testing.T) {
-	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
-		w.Write(w.Home+"/.aws/config", "aws\n")
-		w.Write(w.Home+"/.netrc", "netrc\n")
-		w.Write(w.Outside+"/key.json", "key\n")
-		w.Sh("cat ~/.aws/config ~/.netrc ~/.agent-auth/key.json; ! touch ~/.aws/x", "--auth-path", "~/.aws", "--auth-path", "~/.netrc", "--auth-path", w.Outside+"/key.json").
-			OK().Prints("aws\nnetrc\nkey\n")
-		w.Sh("find ~ -type f").OK().Prints("")
-	})
-}
-
-func TestSkillsAndInstructions(t *testing.T) {
-	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
-		w.StandIn()
-		w.Write("skills/own/SKILL.md", "own\n")
-		w.Sh("cat ~/.standin/skills/own/SKILL.md; ! touch ~/.standin/skills/own/x skills/own/y").OK().Prints("own\n")
-
-		w.Write(w.Outside+"/real/SKILL.md", "linked\n")
-		w.Write(w.Outside+"/more/own/SKILL.md", "second\n")
-		w.Host(`ln -s ../real "$1/more/linked"; ln -s nowhere "$1/more/dangling"`, w.Outside).OK()
-		w.Write(w.Home+"/.standin/skills/hosts/SKILL.md", "host's\n")
-		w.Write(w.Home+"/.standin/NOTES.md", "My own notes.\n")
-		before := w.Tree(w.Home + "/.standin/skills")
-		w.Sh("cd ~/.standin; ls skills; cat skills/own/* skills/linked/* NOTES.md", "--skill-dir", "skills", "--skill-dir", w.Outside+"/more",
-			"--agent-state-dir", "~/.standin", "--network", "allowlist", "--allow-host", "example.org").OK().
-			Says("agent-container\nhosts\nlinked\nown\nown\nlinked\nMy own notes.", "Writable: "+w.Project, "proxy in HTTPS_PROXY: example.org", "dangling link", "has the same name")
-		w.Expect(w.Home+"/.standin/NOTES.md", "My own notes.\n")
-		if w.Tree(w.Home+"/.standin/skills") != before {
-			w.TB.Error("the host's skill folder changed")
-		}
-	})
-}
-
 func TestAgentArguments(t *testing.T) {
 	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
 		w.StandIn()
@@ -211,15 +161,6 @@ func TestVariablesFromFilesAndWrappers(t *testing.T) {
 	})
 }
 
-func TestRawEngineArguments(t *testing.T) {
-	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
-		w.Write(w.Outside+"/f", "raw\n")
-		w.Write("args", "# extra\r\n--mount type=bind,src="+w.Outside+",dst=/extra\r\n")
-		w.Sh("cat /extra/f; ! touch /usr/x", "--engine-args-file", "args").OK().Prints("raw\n").Says("warning: the engine option --mount")
-		w.Sh("true", "--engine-arg", "--no-such-option").Refused("no-such-option")
-	})
-}
-
 func TestSecondRunFetchesNothing(t *testing.T) {
 	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
 		w.StandIn()
@@ -240,54 +181,6 @@ func TestSecondRunFetchesNothing(t *testing.T) {
 	})
 }
 
-func TestDryRunNeedsNoEngineAndWritesNothing(t *testing.T) {
-	w := on(t, "apptainer")
-	w.Setenv("PATH=/nonexistent", "DOCKER_HOST=unix://"+w.Outside+"/none", "AGENT_CONTAINER_ENGINE=auto", "AGENT_CONTAINER_CACHE_DIR=", "TMPDIR="+w.Outside)
-	w.Run("claude", "--dry-run").OK().Says("none works here", "apptainer --quiet exec")
-	w.Run("claude", "--dry-run", "--engine", "docker").OK().Says("docker run --rm")
-	w.Run("--print-config").OK().Says(`network = "open"`)
-	w.Setenv("PATH=/usr/bin:/bin")
-	w.Host(`find "$1" -mindepth 1 | sort`, w.Dir).OK().Prints(w.Home + "\n" + w.Project + "\n" + w.Outside + "\n")
-	w.Setenv("PATH=/nonexistent")
-	w.Sh("true").Refused("module load apptainer", "install or start Docker")
-}
-
-func TestBrokenEngineIsPassedOver(t *testing.T) {
-	w := on(t, "docker")
-	w.Setenv("AGENT_CONTAINER_ENGINE=auto", "PATH="+w.Outside+":"+w.Getenv("PATH"))
-	for script, reason := range map[string]string{
-		`[ "$1" = --version ] && echo apptainer version 1.3.0 || { echo "no user namespaces" >&2; exit 1; }`: "no user namespaces",
-		"echo singularity-ce version 3.9.5": "too old",
-	} {
-		w.Write(w.Outside+"/apptainer", "#!/bin/sh\n"+script)
-		if plan := planOf(w); plan.Engine != "docker" || !strings.Contains(plan.EngineReason, reason) {
-			t.Errorf("chose %s: %s", plan.Engine, plan.EngineReason)
-		}
-		w.Sh("uname -n").OK().Prints("sandbox\n")
-	}
-}
-
-func TestDockerContextIsFollowed(t *testing.T) {
-	w := on(t, "docker")
-	host := strings.TrimSpace(lab.Docker("context", "inspect", "-f", "{{.Endpoints.docker.Host}}"))
-	w.Setenv("DOCKER_HOST=")
-	w.Write(w.Home+"/.docker/config.json", `{"currentContext": "colima"}`)
-	w.Sh("true").Refused(`no Docker context "colima"`)
-	w.Write(fmt.Sprintf("%s/.docker/contexts/meta/%x/meta.json", w.Home, sha256.Sum256([]byte("colima"))), `{"Name":"colima","Endpoints":{"docker":{"Host":"`+host+`"}}}`)
-	w.Sh("true").OK()
-	// A virtual machine shares only the home, so all that is generated must be there.
-	w.Setenv("AGENT_CONTAINER_CACHE_DIR=")
-	if command := planOf(w).EngineCommand; slices.ContainsFunc(command, func(arg string) bool { return strings.Contains(arg, w.Getenv("TMPDIR")) }) {
-		t.Errorf("a mount comes from the temporary directory: %v", command)
-	}
-}
-
-func TestHostImage(t *testing.T) {
-	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
-		w.Sh("git --version; whoami >/dev/null && ! ls /etc/shadow /opt/* && ! touch /usr/x", "--image", "host").OK().Prints(w.Host("/usr/bin/git --version").Stdout)
-	})
-}
-
 func TestBadConfigIsReportedWhole(t *testing.T) {
 	w := on(t, "apptainer")
 	const bad = "# mine\nrw_dir = [\"a\"]\nnetwork = \"closed\"\nengine = docker\nyolo = 3\nagent = 'cluade'\n"
@@ -296,15 +189,4 @@ func TestBadConfigIsReportedWhole(t *testing.T) {
 	w.Expect(projectFile, bad)
 	w.Write(projectFile, strings.Repeat("#", 1<<20+1))
 	w.Run().Refused("1 MiB")
-}
-
-func TestRTKCanEditInstructions(t *testing.T) {
-	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
-		w.StandIn()
-		w.Sh("true", "--rtk").OK().Says("could not set up RTK", "--no-rtk")
-		w.Write(w.AgentHome("standin")+"/.local/bin/rtk", "#!/bin/sh\necho \"$*\" >> ~/.standin/NOTES.md\n")
-		for range 2 {
-			w.Sh("head -4 ~/.standin/NOTES.md", "--rtk").OK().Prints("init --standin\n\n\n# Your sandbox\n").Quiet()
-		}
-	})
 }

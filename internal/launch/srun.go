@@ -18,14 +18,6 @@ const JobCommand = "slurm-job"
 // jobsDir is beside the batches, which no mount may hold.
 func (l *Launcher) jobsDir() string { return filepath.Join(l.Config.DataDir, "batches", ".jobs") }
 
-// SharedSelf is this program at a path that other nodes see and no agent can write to.
-func (l *Launcher) SharedSelf() string {
-	if l.guest != "" {
-		return l.guest
-	}
-	return filepath.Join(l.Cache.Current(l.guestKey()), "guest")
-}
-
 func (l *Launcher) srunCommand(sandbox *Sandbox, jobFile string) []string {
 	task := sandbox.Request.Task
 	terminal := console.IsTerminal(l.Console.In) && console.IsTerminal(l.Console.Out) && (task.Prompt == "" || task.TUI)

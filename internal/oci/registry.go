@@ -2,23 +2,18 @@
 package oci
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"runtime"
 	"strings"
 
-	"github.com/docker/cli/cli/config"
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/pelletier/go-toml/v2"
 )
 
 // Image is an image in a registry, for this architecture.
@@ -84,67 +79,4 @@ func OnLoopback(ref string) bool {
 		host = bare
 	}
 	return host == "localhost" || net.ParseIP(host).IsLoopback()
-}
-
-// mirrors reads the file in which Apptainer and Podman users name theirs.
-func mirrors(ref name.Reference) (sources []source) {
-	type location struct {
-		Location string
-		Insecure bool
-	}
-	var file struct {
-		Registry []struct {
-			location
-			Prefix string
-			Mirror []location
-		}
-	}
-	content, err := os.ReadFile(filepath.Join(os.Getenv("HOME"), ".config/containers/registries.conf"))
-	if err != nil {
-		content, _ = os.ReadFile("/etc/containers/registries.conf")
-	}
-	if toml.Unmarshal(content, &file) != nil {
-		return nil
-	}
-	full := strings.Replace(ref.Name(), name.DefaultRegistry+"/", "docker.io/", 1)
-	for _, registry := range file.Registry {
-		rest, matches := strings.CutPrefix(full, cmp.Or(registry.Prefix, registry.Location))
-		if !matches || strings.IndexAny(rest, "/:@") != 0 {
-			continue
-		}
-		for _, mirror := range append(registry.Mirror, registry.location) {
-			var options []name.Option
-			if mirror.Insecure {
-				options = append(options, name.Insecure)
-			}
-			if moved, err := name.ParseReference(mirror.Location+rest, options...); err == nil {
-				sources = append(sources, source{ref: moved, insecure: mirror.Insecure})
-			}
-		}
-	}
-	return sources
-}
-
-// apptainerLogins finds what `apptainer registry login` stored, or its variables hold.
-type apptainerLogins struct{}
-
-func (apptainerLogins) Resolve(target authn.Resource) (authn.Authenticator, error) {
-	for _, engine := range []string{"APPTAINER", "SINGULARITY"} {
-		if user := os.Getenv(engine + "_DOCKER_USERNAME"); user != "" {
-			return &authn.Basic{Username: user, Password: os.Getenv(engine + "_DOCKER_PASSWORD")}, nil
-		}
-		dir := cmp.Or(os.Getenv(engine+"_CONFIGDIR"), filepath.Join(os.Getenv("HOME"), "."+strings.ToLower(engine)))
-		content, _ := os.ReadFile(filepath.Join(dir, "docker-config.json"))
-		logins, err := config.LoadFromReader(strings.NewReader(string(content)))
-		if err != nil {
-			continue
-		}
-		for server, login := range logins.AuthConfigs {
-			host, _, _ := strings.Cut(strings.TrimPrefix(server, "https://"), "/")
-			if registry, err := name.NewRegistry(host); err == nil && registry.RegistryStr() == target.RegistryStr() {
-				return authn.FromConfig(authn.AuthConfig{Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken}), nil
-			}
-		}
-	}
-	return authn.Anonymous, nil
 }

@@ -196,43 +196,12 @@ func Build(request Request, reach *Reach) (*Plan, error) {
 	return p.Plan, nil
 }
 
-// Errand is a sandbox for the launcher's own work, with no project and no login.
-type Errand struct {
-	HostImage bool
-	Offline   bool
-	Mounts    []backend.Mount
-	Env       map[string]string
-	Path      []string // searched first
-	Script    string   // if empty, the guest only answers
-	AsRoot    bool
-	GPU       backend.GPU
-}
-
-// BuildErrand plans an errand. Its home is in /tmp unless Env says otherwise.
-func BuildErrand(cfg *config.Config, host Host, errand Errand) (*Plan, error) {
-	p := newPlanner(Request{Config: cfg, Host: host}, &Reach{})
-	p.Home, p.Workdir, p.GPU = "/tmp", "/tmp", errand.GPU
-	if errand.HostImage {
-		p.planHostImage()
+func (p *planner) planTools() error {
+	if config.On(p.Config.InheritTools) {
+		p.inheritTools()
 	}
-	for _, mount := range errand.Mounts {
-		p.addOwn(mount)
-	}
-	if p.Network != "host" {
-		p.Network, p.Policy.Any = map[bool]string{true: "none", false: "open"}[errand.Offline], true
-	}
-	p.planProxy()
-	p.command.set("HOME", literal(p.Home))
-	p.command.set("LANG", literal("C.UTF-8"))
-	for name, value := range errand.Env {
-		p.command.set(name, literal(value))
-	}
-	p.command.Prepend["PATH"] = strings.Join(errand.Path, ":")
-	p.command.Umask, p.command.FakeOwners = 0o022, errand.AsRoot
-	if errand.Script != "" {
-		p.command.argv = literals("/bin/sh", "-ec", errand.Script)
-	}
-	return p.Plan, p.arrange()
+	p.planToolbox()
+	return p.planGPU()
 }
 
 // lookPath is exec.LookPath on a given search path.

@@ -1,0 +1,55 @@
+package apptainer
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/internal/wire"
+)
+
+var guestCommand = []string{backend.GuestPath, wire.GuestFlag, wire.OverDescriptor}
+
+// Describe implements backend.Backend.
+func (b *Backend) Describe(image backend.Image, spec backend.Spec) []string {
+	spec.Image = b.expectedPath(image)
+	return slices.Concat([]string{b.program}, b.arguments(spec, false), guestCommand)
+}
+
+// arguments translates spec, up to the command. A container that builds an image is root in a writable one.
+func (b *Backend) arguments(spec backend.Spec, building bool) []string {
+	args := []string{
+		"--quiet", "exec", "--containall", "--no-eval",
+		"--no-init", // the guest is process 1
+		"--no-mount", "hostfs,cwd,home", "--home", spec.Home, "--pwd", "/",
+		"--workdir", spec.Scratch, // else /tmp holds only 64 MiB
+	}
+	switch {
+	case building && b.isSingularity():
+		args = append(args, "--writable", "--fakeroot")
+	case building && spec.User.UID != 0:
+		args = append(args, "--writable", "--fakeroot", "--ignore-subuid", "--ignore-fakeroot-command")
+	case building:
+		args = append(args, "--writable", "--userns")
+	case spec.User.UID == 0: // root could otherwise remount a read-only bind
+		args = append(args, "--userns", "--no-privs")
+	}
+	if b.isSingularity() && !strings.Contains(b.version, "version 3.") {
+		args = append(args, "--no-oci")
+	}
+	if spec.Image != backend.HostImage && !building && b.lacksFUSE() {
+		args = append(args, "--unsquash") // slow, but the engine would otherwise fail
+	}
+	if !spec.HostNetwork {
+		args = append(args, "--net", "--network", "none")
+	}
+	// The negative forms override a site's "always use".
+	args = append(args, map[bool]string{true: "--nv", false: "--no-nv"}[spec.GPU.NVIDIA], map[bool]string{true: "--rocm", false: "--no-rocm"}[spec.GPU.AMD])
+	for _, mount := range spec.Mounts {
+		args = append(args, "--mount", mount.Option())
+	}
+	if spec.Image == backend.HostImage {
+		spec.Image = hostRoot(spec)
+	}
+	return slices.Concat(args, spec.RawArgs, []string{spec.Image})
+}

@@ -1,0 +1,50 @@
+package launch
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/session"
+)
+
+// Errand runs the launcher's own work in a sandbox, and fails with the end of its output.
+func (l *Launcher) Errand(ctx context.Context, start backend.Starter, image string, errand plan.Errand) (output string, err error) {
+	p, err := plan.BuildErrand(l.Config, l.Host, errand)
+	if err != nil {
+		return "", err
+	}
+	var said tail
+	run := &session.Session{Plan: p, Start: start, Streams: console.Console{Out: &said, Err: &said}}
+	code, err := l.runSession(ctx, run, Assets{Image: image}, nil)
+	switch {
+	case ctx.Err() != nil:
+		err = context.Cause(ctx)
+	case err == nil && code != 0:
+		err = session.ExitError{Code: code, Text: fmt.Sprintf("exit status %d\n%s", code, said.String())}
+	}
+	return said.String(), err
+}
+
+// tail keeps the end of an errand's output, which is where its error is.
+type tail struct {
+	mu   sync.Mutex
+	kept []byte
+}
+
+func (t *tail) Write(data []byte) (int, error) {
+	const size = 3000
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.kept = append(t.kept, data...)
+	t.kept = t.kept[max(0, len(t.kept)-size):]
+	return len(data), nil
+}
+
+func (t *tail) String() string {
+	return strings.TrimSpace(strings.ReplaceAll(string(t.kept), "\r", ""))
+}

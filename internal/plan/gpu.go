@@ -1,0 +1,49 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"path/filepath"
+	"strings"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/paths"
+)
+
+// gpuSelection are the variables with which a scheduler or the user picks devices.
+var gpuSelection = []string{"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}
+
+func (p *planner) planGPU() error {
+	env := p.Host.Env
+	allocated := cmp.Or(env["SLURM_STEP_GPUS"], env["SLURM_JOB_GPUS"])
+	if !config.On(p.Config.GPU) && (p.Config.GPU != nil || allocated == "" && env["SLURM_GPUS_ON_NODE"] == "") {
+		return nil
+	}
+	p.GPU = p.Host.GPUs()
+	if !p.GPU.NVIDIA && !p.GPU.AMD {
+		if p.Config.GPU == nil || p.Elsewhere || p.Task.HomeOnly {
+			return nil
+		}
+		return errors.New("this host has no NVIDIA or AMD GPU; ask Slurm for one (--slurm --slurm-arg --gpus=1), or use --no-gpu")
+	}
+	visible, chosen := env["CUDA_VISIBLE_DEVICES"]
+	if chosen && (visible == "" || visible == "-1") && !p.GPU.AMD {
+		p.GPU.NVIDIA = false // none was chosen, which is not the same as no choice
+	}
+	p.GPU.Devices = strings.FieldsFunc(cmp.Or(allocated, visible), func(r rune) bool { return r == ',' })
+	for _, name := range gpuSelection {
+		if value, set := env[name]; set {
+			p.GPU.Selection = append(p.GPU.Selection, name+"="+value)
+		}
+	}
+	return nil
+}
+
+// GPUs says which makers' devices this host has.
+func (h Host) GPUs() backend.GPU {
+	return backend.GPU{
+		NVIDIA: paths.Exists(filepath.Join(h.Devices, "nvidiactl")) || paths.Exists(filepath.Join(h.Devices, "dxg")), // dxg is WSL2's
+		AMD:    paths.Exists(filepath.Join(h.Devices, "kfd")),
+	}
+}
