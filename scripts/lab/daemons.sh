@@ -14,6 +14,7 @@ enter_lab() {
 	fi
 	exec 9>"$LAB/lock"
 	flock -n 9 || { say "waiting for the other lab in $LAB" && flock 9; }
+	have useradd || from_distribution passwd
 	id $LAB_USER >/dev/null 2>&1 || useradd --system --user-group --home-dir /nonexistent $LAB_USER
 	rm -rf "$RUN" && mkdir -p "$RUN/dev"
 	if [ -n "${LAB_ENTERED:-}" ]; then
@@ -55,6 +56,8 @@ as_user() {
 docker_is_present() { [ -S /var/run/docker.sock ] || [ -e /sys/class/net/docker0 ] || grep -qsx dockerd /proc/[0-9]*/comm; }
 
 need_docker() {
+	# Debian 13 packages the command apart from the daemon.
+	need docker docker-cli docker-cli || true
 	[ "${LAB_DOCKER:-}" = podman ] && { start_podman; return; }
 	[ "${LAB_DOCKER:-}" = rootless ] && { start_rootless_docker; return; }
 	docker_works && return
