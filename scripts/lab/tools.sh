@@ -43,7 +43,7 @@ from_distribution() {
 # need PROGRAM CONDA_PACKAGE DISTRIBUTION_PACKAGE
 need() {
 	have "$1" && return
-	if from_conda "$1" "$2"; then PATH=$PATH:$LAB/$1/bin; else from_distribution "$3"; fi
+	if from_conda "$2" "$2"; then PATH=$PATH:$LAB/$2/bin; else from_distribution "$3"; fi
 }
 
 need_go() { need go go-nocgo golang || { say "install Go, or micromamba" && exit 1; }; }
