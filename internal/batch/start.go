@@ -131,14 +131,14 @@ func (b *Batch) submit(ctx context.Context, a *attempt, con console.Console) err
 		offset := len(a.Arrays) * limit
 		job := b.array(offset, len(part), a.Jobs)
 		if a.Jobs > 0 && offset > 0 { // each array has its own count of running tasks
-			job.After = a.Arrays[len(a.Arrays)-1].Job
+			job.After = a.Arrays[len(a.Arrays)-1].ID
 		}
-		id, err := job.Submit(ctx)
+		submitted, err := job.Submit(ctx)
 		if err != nil {
 			return fmt.Errorf("%w\n%d of %d tasks were submitted; `agent-container batch resume` submits the rest", err, offset, len(a.Tasks))
 		}
-		a.Arrays = append(a.Arrays, array{Job: id, Offset: offset, Size: len(part)})
-		con.Say("batch %s: submitted %d task(s) as Slurm job %s", b.ID, len(part), id)
+		a.Arrays = append(a.Arrays, array{Job: submitted, Offset: offset, Size: len(part)})
+		con.Say("batch %s: submitted %d task(s) as Slurm job %s", b.ID, len(part), submitted.ID)
 	}
 	con.Say("you can log out; `agent-container batch status` shows progress")
 	return nil
@@ -168,7 +168,7 @@ func (b *Batch) Cancel(ctx context.Context) error {
 		return err
 	}
 	if a.Slurm {
-		err = slurm.Cancel(ctx, b.jobName())
+		err = slurm.Cancel(ctx, b.jobName(), a.jobs())
 	}
 	a.Cancelled = true
 	return errors.Join(err, writeJSON(b.attemptPath(), a))

@@ -59,10 +59,10 @@ func (b *Batch) liveTasks(ctx context.Context) (map[int]bool, error) {
 	if !a.Slurm {
 		return live, nil
 	}
-	elements, err := slurm.Live(ctx, b.jobName())
+	elements, err := slurm.Live(ctx, b.jobName(), a.jobs())
 	for _, job := range a.Arrays {
 		for i := range job.Size {
-			live[a.Tasks[job.Offset+i]] = elements[job.Job+"_"+strconv.Itoa(i)]
+			live[a.Tasks[job.Offset+i]] = elements[job.ID+"_"+strconv.Itoa(i)]
 		}
 	}
 	return live, err

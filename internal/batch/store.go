@@ -14,6 +14,7 @@ import (
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/launch"
 	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/slurm"
 )
 
 // format is the version of a batch's files.
@@ -52,9 +53,16 @@ type attempt struct {
 
 // array is a Slurm job that runs the attempt's tasks from Offset on.
 type array struct {
-	Job    string `json:"job"`
-	Offset int    `json:"offset"`
-	Size   int    `json:"size"`
+	slurm.Job
+	Offset int `json:"offset"`
+	Size   int `json:"size"`
+}
+
+func (a attempt) jobs() (jobs []slurm.Job) {
+	for _, submitted := range a.Arrays {
+		jobs = append(jobs, submitted.Job)
+	}
+	return jobs
 }
 
 // State is how far a task got.

@@ -17,14 +17,16 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func TestQuotingRoundTripsThroughBash(t *testing.T) {
+func TestQuotingRoundTrips(t *testing.T) {
 	word := rapid.OneOf(rapid.String(), rapid.StringMatching(`[ '"$\\\n*~#!{},=a\x1b-]{0,8}`), rapid.Just("\xff"))
 	rapid.Check(t, func(rt *rapid.T) {
 		words := rapid.SliceOfN(word.Filter(func(s string) bool { return !strings.ContainsRune(s, 0) }), 1, 8).Draw(rt, "words")
-		shell := exec.CommandContext(t.Context(), "bash", "-c", `printf '%s\0' `+Text(Quote(words...)))
-		shell.Env = []string{"LC_ALL=C.UTF-8"}
-		if output, err := shell.Output(); err != nil || string(output) != strings.Join(words, "\x00")+"\x00" {
-			rt.Fatalf("%s gives %q: %v", Quote(words...), output, err)
+		for program, line := range map[string]string{"bash": Text(Quote(words...)), "sh": QuoteSh(words...)} {
+			shell := exec.CommandContext(t.Context(), program, "-c", `printf '%s\0' `+line)
+			shell.Env = []string{"LC_ALL=C.UTF-8"}
+			if output, err := shell.Output(); err != nil || string(output) != strings.Join(words, "\x00")+"\x00" {
+				rt.Fatalf("in %s, %s gives %q: %v", program, line, output, err)
+			}
 		}
 	})
 }

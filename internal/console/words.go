@@ -8,7 +8,7 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// Quote joins words into a line that a shell splits back into the same words.
+// Quote joins words into a line, fit to show, that bash splits back into the same words.
 func Quote(words ...string) string {
 	quoted := make([]string, len(words))
 	for i, word := range words {
@@ -16,6 +16,15 @@ func Quote(words ...string) string {
 		if quoted[i], err = syntax.Quote(word, syntax.LangBash); err != nil {
 			quoted[i] = fmt.Sprintf("%q", word) // holds a NUL, so it can only be shown
 		}
+	}
+	return strings.Join(quoted, " ")
+}
+
+// QuoteSh is Quote for a script that /bin/sh runs, which has no escapes for control characters.
+func QuoteSh(words ...string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = "'" + strings.ReplaceAll(word, "'", `'"'"'`) + "'"
 	}
 	return strings.Join(quoted, " ")
 }

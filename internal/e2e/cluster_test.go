@@ -79,6 +79,19 @@ func TestSlurm(t *testing.T) {
 		})
 		resumeRunsOnlyUnfinished(t, w)
 	})
+	t.Run("another cluster", func(t *testing.T) {
+		w := onSlurm(t)
+		w.StandIn()
+		// A second cluster needs an accounting database, so these pass ours off as one: its jobs are seen only by name.
+		w.Write(w.Dir+"/bin/sbatch", "#!/bin/sh\nPATH=${PATH#*:} sbatch \"$@\" | sed 's/$/;far/'\n")
+		for _, program := range []string{"squeue", "scancel"} {
+			w.Write(w.Dir+"/bin/"+program, "#!/bin/bash\n[ \"${!#}\" != --clusters=far ] || PATH=${PATH#*:} exec "+program+" \"${@:1:$#-1}\"\n")
+		}
+		w.Run("batch", "run", "--slurm", "--slurm-arg=--hold", manyTasks(w, 2)).OK()
+		expectStates(w, "pending pending")
+		w.Run("batch", "cancel").OK()
+		expectStates(w, "not-run not-run")
+	})
 	t.Run("bad file, and the array size limit", func(t *testing.T) {
 		w := onSlurm(t)
 		w.StandIn()

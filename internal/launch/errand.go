@@ -3,8 +3,6 @@ package launch
 import (
 	"context"
 	"fmt"
-	"strings"
-	"sync"
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/internal/console"
@@ -18,7 +16,7 @@ func (l *Launcher) Errand(ctx context.Context, start backend.Starter, image stri
 	if err != nil {
 		return "", err
 	}
-	var said tail
+	var said console.Tail
 	run := &session.Session{Plan: p, Start: start, Streams: console.Console{Out: &said, Err: &said}}
 	code, err := l.runSession(ctx, run, Assets{Image: image}, nil)
 	switch {
@@ -28,23 +26,4 @@ func (l *Launcher) Errand(ctx context.Context, start backend.Starter, image stri
 		err = session.ExitError{Code: code, Text: fmt.Sprintf("exit status %d\n%s", code, said.String())}
 	}
 	return said.String(), err
-}
-
-// tail keeps the end of an errand's output, which is where its error is.
-type tail struct {
-	mu   sync.Mutex
-	kept []byte
-}
-
-func (t *tail) Write(data []byte) (int, error) {
-	const size = 3000
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.kept = append(t.kept, data...)
-	t.kept = t.kept[max(0, len(t.kept)-size):]
-	return len(data), nil
-}
-
-func (t *tail) String() string {
-	return strings.TrimSpace(strings.ReplaceAll(string(t.kept), "\r", ""))
 }

@@ -80,7 +80,7 @@ func (l *Launcher) SetUp(ctx context.Context, sandbox *Sandbox, assets Assets) b
 	for _, step := range sandbox.Setup {
 		request := sandbox.Request
 		request.Task = plan.Task{Exec: true, HomeOnly: true, Args: step.Argv}
-		var said tail
+		var said console.Tail
 		var code int
 		setup, err := build(request, sandbox.Reach)
 		if err == nil {

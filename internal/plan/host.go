@@ -77,9 +77,13 @@ func InspectHost(dirs config.Dirs, engineSockets []string) Host {
 
 // schedulerSecrets lists what would let the agent submit a job, which would run unconfined.
 func schedulerSecrets(env map[string]string) []string {
-	secrets := []string{"/run/munge/munge.socket.2", "/run/slurm/sack.socket", "/run/slurmctld/sack.socket"}
+	secrets, _ := filepath.Glob("/run/slurm*/sack.socket") // Slurm's own replacement for munge
+	secrets = append(secrets, "/run/munge/munge.socket.2")
+	if socket := env["SLURM_SACK_SOCKET"]; filepath.IsAbs(socket) {
+		secrets = append(secrets, socket)
+	}
 	if os.Getuid() == 0 {
-		secrets = append(secrets, "/etc/munge/munge.key")
+		secrets = append(secrets, "/etc/munge/munge.key", "/etc/slurm/slurm.key")
 	}
 	conf, _ := os.ReadFile(cmp.Or(env["SLURM_CONF"], "/etc/slurm/slurm.conf"))
 	for line := range strings.Lines(string(conf)) {

@@ -121,23 +121,40 @@ func (a Array) Command() []string {
 	})
 }
 
-// Submit returns the job's id. The script holds no text of the user's but paths.
-func (a Array) Submit(ctx context.Context) (string, error) {
-	var words []string
-	for _, word := range a.Program {
-		words = append(words, "'"+strings.ReplaceAll(word, "'", `'\''`)+"'")
-	}
-	answer, err := output(ctx, "#!/bin/sh\nexec "+strings.Join(words, " ")+` "$SLURM_ARRAY_TASK_ID"`+"\n", a.Command()...)
+// Job is a submitted array. Cluster is set if it was sent to one by name, as with --clusters.
+type Job struct {
+	ID      string `json:"job"`
+	Cluster string `json:"cluster,omitempty"`
+}
+
+// Submit queues the array. The script holds no text of the user's but paths.
+func (a Array) Submit(ctx context.Context) (job Job, err error) {
+	answer, err := output(ctx, "#!/bin/sh\nexec "+console.QuoteSh(a.Program...)+` "$SLURM_ARRAY_TASK_ID"`+"\n", a.Command()...)
 	if err != nil {
-		return "", fmt.Errorf("%w\ncheck slurm_args against your site's partitions and limits", err)
+		return job, fmt.Errorf("%w\ncheck slurm_args against your site's partitions and limits", err)
 	}
-	id, _, _ := strings.Cut(answer[strings.LastIndex(answer, "\n")+1:], ";")
-	return id, nil
+	job.ID, job.Cluster, _ = strings.Cut(answer[strings.LastIndex(answer, "\n")+1:], ";")
+	return job, nil
+}
+
+// selecting is the options that pick the user's jobs of that name, on whichever clusters took them.
+func selecting(name string, jobs []Job) []string {
+	options := []string{"--name=" + name, "--user=" + strconv.Itoa(os.Getuid())}
+	var clusters []string
+	for _, job := range jobs {
+		if job.Cluster != "" && !slices.Contains(clusters, job.Cluster) {
+			clusters = append(clusters, job.Cluster)
+		}
+	}
+	if clusters != nil {
+		options = append(options, "--clusters="+strings.Join(clusters, ","))
+	}
+	return options
 }
 
 // Live returns which elements of the named arrays are queued or running, as JOB_INDEX.
-func Live(ctx context.Context, name string) (map[string]bool, error) {
-	listing, err := output(ctx, "", "squeue", "--noheader", "--array", "--all", "--name="+name, "--format=%F_%K")
+func Live(ctx context.Context, name string, jobs []Job) (map[string]bool, error) {
+	listing, err := output(ctx, "", append([]string{"squeue", "--noheader", "--array", "--all", "--format=%F_%K"}, selecting(name, jobs)...)...)
 	live := map[string]bool{}
 	for element := range strings.FieldsSeq(listing) {
 		live[element] = true
@@ -145,9 +162,9 @@ func Live(ctx context.Context, name string) (map[string]bool, error) {
 	return live, err
 }
 
-// Cancel ends the user's jobs of that name.
-func Cancel(ctx context.Context, name string) error {
-	_, err := output(ctx, "", "scancel", "--name="+name, "--user="+strconv.Itoa(os.Getuid()))
+// Cancel ends the named arrays.
+func Cancel(ctx context.Context, name string, jobs []Job) error {
+	_, err := output(ctx, "", append([]string{"scancel"}, selecting(name, jobs)...)...)
 	return err
 }
 
