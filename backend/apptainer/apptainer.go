@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
@@ -123,14 +124,13 @@ func (b *Backend) output(ctx context.Context, env []string, args ...string) (str
 }
 
 func combinedOutput(cmd *exec.Cmd) (string, error) {
-	cmd.WaitDelay = time.Second
-	raw, err := cmd.CombinedOutput()
-	output := strings.TrimSpace(string(raw))
-	if err != nil && output != "" {
-		const shown = 1500
-		return "", errors.New(output[max(0, len(output)-shown):])
+	var said console.Tail
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &said, &said, time.Second
+	err := cmd.Run()
+	if err != nil && said.String() != "" {
+		return "", errors.New(said.String())
 	}
-	return output, err
+	return said.String(), err
 }
 
 // helper finds a program that the engine's package brings or depends on.

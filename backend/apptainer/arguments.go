@@ -41,10 +41,10 @@ func (b *Backend) arguments(spec backend.Spec, building bool) []string {
 		args = append(args, "--unsquash") // slow, but the engine would otherwise fail
 	}
 	if !spec.HostNetwork {
-		args = append(args, "--net", "--network", "none")
+		// Without a resolver of its own, Apptainer 1.5 mounts the directory of systemd's, which holds its socket.
+		args = append(args, "--net", "--network", "none", "--dns", "127.0.0.1")
 	}
-	// The negative forms override a site's "always use".
-	args = append(args, map[bool]string{true: "--nv", false: "--no-nv"}[spec.GPU.NVIDIA], map[bool]string{true: "--rocm", false: "--no-rocm"}[spec.GPU.AMD])
+	args = append(args, toggle("nv", spec.GPU.NVIDIA), toggle("rocm", spec.GPU.AMD))
 	for _, mount := range spec.Mounts {
 		args = append(args, "--mount", mount.Option())
 	}
@@ -52,4 +52,12 @@ func (b *Backend) arguments(spec backend.Spec, building bool) []string {
 		spec.Image = hostRoot(spec)
 	}
 	return slices.Concat(args, spec.RawArgs, []string{spec.Image})
+}
+
+// toggle always says which, since the negative form overrides a site's "always use".
+func toggle(option string, on bool) string {
+	if on {
+		return "--" + option
+	}
+	return "--no-" + option
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/sylabs/sif/v2/pkg/sif"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/oci"
 	"github.com/agent-container/agent-container/internal/paths"
 )
@@ -76,7 +77,7 @@ func extras(env []string) oci.Extras {
 	var script strings.Builder
 	for _, variable := range env {
 		if name, value, _ := strings.Cut(variable, "="); config.IsVariableName(name) {
-			fmt.Fprintf(&script, "export %s='%s'\n", name, strings.ReplaceAll(value, "'", `'"'"'`))
+			fmt.Fprintf(&script, "export %s=%s\n", name, console.QuoteSh(value))
 		}
 	}
 	files := map[string]string{".singularity.d/env/10-docker2singularity.sh": script.String()}

@@ -59,8 +59,8 @@ func (b *Backend) create(ctx context.Context, spec backend.Spec, building bool) 
 		_, err := b.api.ContainerCreate(ctx, config, host, nil, nil, containerName(spec.Scratch))
 		return err
 	}
-	// Only the CLI knows what its options mean.
-	cmd := exec.CommandContext(ctx, "docker", append([]string{"--host", "unix://" + b.socket, "create"}, b.arguments(spec)...)...)
+	// Only the CLI knows what its options mean. From the user's own config it would add their proxies, passwords and all.
+	cmd := exec.CommandContext(ctx, "docker", append([]string{"--config", spec.Scratch, "--host", "unix://" + b.socket, "create"}, b.arguments(spec)...)...)
 	cmd.Dir = "/"
 	output, err := cmd.CombinedOutput()
 	if errors.Is(err, exec.ErrNotFound) {

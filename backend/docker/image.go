@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/registry"
@@ -41,12 +42,12 @@ func (b *Backend) Prepare(ctx context.Context, wanted backend.Image) (string, er
 	if config.IsImageFile(ref) || strings.Contains(ref, "://") {
 		return "", fmt.Errorf("%s is an image for Apptainer; use --engine apptainer, or a registry reference", ref)
 	}
-	fetch := func() error { return b.pull(ctx, ref) }
+	fetch := func() error { return b.fetch(ctx, ref) }
 	if wanted.CachedOnly {
 		fetch = func() error { return backend.ErrNotCached }
 	}
 	if wanted.Ref == backend.HostImage {
-		fetch = func() error { return b.importHostRoot(ctx, ref) }
+		fetch, wanted.Update = func() error { return b.importHostRoot(ctx, ref) }, false
 	}
 	base, err := b.ensure(ctx, ref, wanted.Update, fetch)
 	if err != nil || wanted.Script == "" {
@@ -56,15 +57,11 @@ func (b *Backend) Prepare(ctx context.Context, wanted backend.Image) (string, er
 	return b.ensure(ctx, tag, wanted.Update, func() error { return b.build(ctx, base, tag, wanted) })
 }
 
-// ensure returns the ID of ref. If it is missing, one launcher calls obtain while the others wait.
+// ensure returns the ID of ref. If it is missing or to be refreshed, one launcher calls obtain while the others wait.
 func (b *Backend) ensure(ctx context.Context, ref string, refresh bool, obtain func() error) (string, error) {
 	found, err := b.api.ImageInspect(ctx, ref)
-	if localOnly := err == nil && len(found.RepoDigests) == 0 && !strings.HasPrefix(ref, builtRepository); err != nil || refresh && !localOnly {
-		lockDir := filepath.Join(b.options.Local, "image-"+paths.Digest(ref))
-		if err := os.MkdirAll(lockDir, 0o700); err != nil {
-			return "", err
-		}
-		unlock, lockErr := cache.Lock(ctx, lockDir, func(owner string) { b.options.Console.Say("waiting for %s, which is preparing %s", owner, ref) })
+	if err != nil || refresh {
+		unlock, lockErr := b.lock(ctx, ref)
 		if lockErr != nil {
 			return "", lockErr
 		}
@@ -80,6 +77,29 @@ func (b *Backend) ensure(ctx context.Context, ref string, refresh bool, obtain f
 		return "", fmt.Errorf("%s is built for %s and this host is %s; choose another --image", ref, found.Architecture, runtime.GOARCH)
 	}
 	return found.ID, err
+}
+
+func (b *Backend) lock(ctx context.Context, ref string) (unlock func(), err error) {
+	dir := filepath.Join(b.options.Local, "image-"+paths.Digest(ref))
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	return cache.Lock(ctx, dir, func(owner string) { b.options.Console.Say("waiting for %s, which is preparing %s", owner, ref) })
+}
+
+// fetch pulls ref, unless it is an image that the user built and no registry has.
+func (b *Backend) fetch(ctx context.Context, ref string) error {
+	local, absent := b.api.ImageInspect(ctx, ref)
+	if absent == nil && len(local.RepoDigests) == 0 {
+		return nil
+	}
+	err := b.pull(ctx, ref)
+	// With containerd's image store every image has a digest, so only the registry can tell.
+	if absent == nil && errdefs.IsNotFound(err) {
+		b.options.Console.Say("no registry offers %s, so the image that is here stays", ref)
+		return nil
+	}
+	return err
 }
 
 func (b *Backend) pull(ctx context.Context, ref string) error {
@@ -121,16 +141,17 @@ func follow(messages io.ReadCloser, progress *console.Progress) error {
 	layers := map[string]amount{}
 	for decoder := json.NewDecoder(messages); ; {
 		var message struct {
-			ID, Status, Error string
-			ProgressDetail    amount
+			ID, Status     string
+			ErrorDetail    *struct{ Message string }
+			ProgressDetail amount
 		}
 		if err := decoder.Decode(&message); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		if message.Error != "" {
-			return errors.New(message.Error)
+		if message.ErrorDetail != nil {
+			return errors.New(message.ErrorDetail.Message)
 		}
 		if now, before := message.ProgressDetail, layers[message.ID]; message.Status == "Downloading" && progress != nil {
 			progress.Add(now.Current-before.Current, now.Total-before.Total)

@@ -136,6 +136,21 @@ func TestToolsWorkThroughGateway(t *testing.T) {
 	})
 }
 
+func TestEngineAddsNoProxyOfItsOwn(t *testing.T) {
+	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
+		const theirs = "http://me:marker@127.0.0.1:9"
+		w.Write(w.Home+"/.docker/config.json", `{"proxies": {"default": {"ftpProxy": "`+theirs+`"}}}`)
+		w.Sh("env", "--engine-arg", "--env=all_proxy="+theirs, "--engine-arg", "--env=CONTROL=arrives").OK().Says("CONTROL=arrives").Omits("marker")
+		if w.Engine != "docker" {
+			return
+		}
+		run := w.Start("exec", "--engine-arg", "--label=x", "--", "sh", "-c", "touch started; until [ -e stop ]; do sleep .05; done")
+		lab.Eventually(t, "it starts", func() bool { return w.Exists("started") })
+		w.Host(fmt.Sprintf("docker inspect $(docker ps -q --filter name=-run-%d-); touch stop", run.Process.Pid)).OK().Says(w.Project).Omits("marker")
+		run.Result().OK()
+	})
+}
+
 func TestBrokerKeepsKeyOutside(t *testing.T) {
 	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
 		w.StandIn()

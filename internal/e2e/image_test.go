@@ -163,6 +163,15 @@ func TestRegistryLoginAndUpdate(t *testing.T) {
 	})
 }
 
+func TestUpdateKeepsImageBuiltLocally(t *testing.T) {
+	w := on(t, "docker")
+	w.StandIn()
+	ref := lab.Registry().Address + "/never:pushed"
+	w.Host(`docker import "$1" "$2"`, lab.File(t, "layers/base.tar.gz"), ref).OK()
+	w.Run("prepare", "--update", "--image", ref).OK()
+	w.Sh("echo runs", "--image", ref).OK().Prints("runs\n")
+}
+
 func TestDefaultImageInstallsForImageWithoutNode(t *testing.T) {
 	w := on(t, "apptainer")
 	lab.Push("library/node:24-bookworm", lab.BuiltLayer(t, "base"), lab.BuiltLayer(t, "node"))

@@ -20,10 +20,11 @@ func TestContainmentRefusesWideMounts(t *testing.T) {
 		w.Must(os.Symlink(w.Home, w.Outside+"/link"))
 		w.Mkdir(w.Home+"/.config/other", w.Home+"/.local/bin", w.Outside+"/engine", w.Outside+"/munge")
 		w.Write(w.Outside+"/munge/socket", "")
+		w.Write(w.Outside+"/sack/socket", "")
 		w.Write(w.Outside+"/engine/docker.sock", "")
 		w.Write(w.Outside+"/slurm.conf", "AuthInfo=socket="+w.Outside+"/munge/socket\n")
-		w.Setenv("SLURM_CONF="+w.Outside+"/slurm.conf", "XDG_RUNTIME_DIR="+w.Outside+"/engine")
-		for _, dir := range []string{"/", "~", "..", "../project/../.", w.Dir, w.Outside + "/link", "~/.config", "~/.local", w.Outside + "/engine", w.Outside + "/munge", "/proc"} {
+		w.Setenv("SLURM_CONF="+w.Outside+"/slurm.conf", "SLURM_SACK_SOCKET="+w.Outside+"/sack/socket", "XDG_RUNTIME_DIR="+w.Outside+"/engine")
+		for _, dir := range []string{"/", "~", "..", "../project/../.", w.Dir, w.Outside + "/link", "~/.config", "~/.local", w.Outside + "/engine", w.Outside + "/munge", w.Outside + "/sack", "/proc"} {
 			for _, flag := range []string{"--ro-dir=" + dir, "--mount=" + dir + ":/x:ro", "--auth-path=" + dir, "--tool-state-dir=" + dir} {
 				w.Sh("true", flag).Refused("would expose")
 			}
@@ -62,6 +63,14 @@ func TestContainmentHidesAbstractSockets(t *testing.T) {
 		step := "curl -s --noproxy '*' --abstract-unix-socket " + name + " http://x/; true"
 		w.Sh(step).OK().Prints("")
 		w.Sh(step, "--network", "host").OK().Prints("reached")
+	})
+}
+
+func TestContainmentHidesHostResolver(t *testing.T) {
+	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
+		const step = "grep -s ^nameserver /etc/resolv.conf | grep -v 127.0.0.1; ls /run/systemd/resolve 2>/dev/null; true"
+		w.Sh(step).OK().Prints("")
+		w.Sh("cat /etc/resolv.conf", "--network", "host").OK().Says(w.Host("grep -m1 ^nameserver /etc/resolv.conf").OK().Stdout)
 	})
 }
 

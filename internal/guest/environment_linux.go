@@ -20,6 +20,9 @@ func adoptEnvironment(command wire.Command) {
 		if strings.HasPrefix(name, "APPTAINER") || strings.HasPrefix(name, "SINGULARITY") || name == "PS1" || name == "PROMPT_COMMAND" {
 			_ = os.Unsetenv(name) // the engine's own, so that both engines look alike
 		}
+		if strings.HasSuffix(strings.ToUpper(name), "_PROXY") {
+			_ = os.Unsetenv(name) // the plan sets these; Podman adds its own, which may hold a password
+		}
 	}
 	// Apptainer's folder for GPU drivers. While it is empty, it only makes every program search longer.
 	if libraries, _ := os.ReadDir(driverDir); len(libraries) == 0 && os.Getenv("LD_LIBRARY_PATH") == driverDir {
