@@ -10,7 +10,6 @@ import (
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
-	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/launch"
 	"github.com/agent-container/agent-container/internal/plan"
 )
@@ -73,7 +72,7 @@ func (d *doctor) sandbox(ctx context.Context) {
 }
 
 func (d *doctor) imageContents(ctx context.Context, ref, image string) {
-	script := "for program in " + console.Quote("bash", "git", "curl", "node") + `; do command -v "$program" >/dev/null || echo "$program"; done`
+	script := `for program in bash git curl node; do command -v "$program" >/dev/null || echo "$program"; done`
 	output, err := d.try(ctx, image, plan.Errand{HostImage: d.UsesHostImage(), Offline: true, Script: script})
 	missing := strings.Fields(output)
 	switch needed := slices.DeleteFunc(slices.Clone(missing), func(name string) bool { return name == "node" }); {

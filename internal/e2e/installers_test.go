@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -57,4 +58,26 @@ func TestAgentsWithScriptInstallers(t *testing.T) {
 		expect(map[string]string{"args": "--auto-approve --trust --output streaming --prompt=-x", "skills": "agent-container", "answer": "pong"})
 		w.Run("agents").OK().Says("1.5.4", "2.18.4")
 	})
+}
+
+func TestNPMInstallSuitsEveryImage(t *testing.T) {
+	w := on(t, "apptainer")
+	image := lab.Image(t, "base", "node")
+	registry := w.Serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		name, isArchive := strings.CutSuffix(r.URL.Path[1:], ".tgz")
+		fields := `"optionalDependencies": {"tiny-glibc": "1.0.0", "tiny-musl": "1.0.0"}`
+		if libc, isBinary := strings.CutPrefix(name, "tiny-"); isBinary {
+			fields = `"libc": ["` + libc + `"]`
+		}
+		manifest := fmt.Sprintf(`{"name": %q, "version": "1.0.0", %s, "dist": {"tarball": "http://%s/%[1]s.tgz"}}`, name, fields, r.Host)
+		if isArchive {
+			_, _ = w.Write(gzipped(lab.Tar(file("package/package.json", manifest), lab.Entry{Name: "package/run", Content: "#!/bin/sh\necho " + name + " 1.0.0\n"})))
+			return
+		}
+		fmt.Fprintf(w, `{"name": %q, "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": %s}}`, name, manifest)
+	}))
+	w.Write(w.Home+"/.npmrc", "; the site's mirror\r\nregistry = "+registry.URL+"\r\n")
+	w.Write(w.Home+"/.config/agent-container/vendors/libc/agent.toml", "state = '.libc'\n[install]\nnpm = 'tiny'\nbinary = 'node_modules/tiny-*/run'\nenv = ['npm_config_libc']\n")
+	w.Setenv("NPM_CONFIG_REGISTRY=", "npm_config_libc=musl") // what npm finds in an Alpine image
+	w.Run("libc", "--image", image, "--", "x").OK().Prints("tiny-glibc 1.0.0\n")
 }

@@ -26,8 +26,8 @@ import (
 	"github.com/agent-container/agent-container/vendors"
 )
 
-// lacksInstaller is the exit code of an install in an image without the programs that it needs.
-const lacksInstaller = 127
+// notFound is the exit code of an install in an image that lacks the installer, or the agent's C library.
+const notFound = 127
 
 const installerHome = "/.agent-container/installer"
 
@@ -41,22 +41,13 @@ func AgentKey(agent *vendors.Agent) string {
 func (l *Launcher) PrepareAgent(ctx context.Context, agent *vendors.Agent, image string, update bool) (string, error) {
 	return l.Cache.Ensure(ctx, AgentKey(agent), update, func(out, work string) (string, error) {
 		l.Console.Say("installing %s into %s; this is done once", agent.Title, l.Cache.Dir)
-		errand, needs := l.installErrand(agent, out, work)
+		version, err := l.install(ctx, agent, image, l.UsesHostImage(), out, work)
 		isDefault := plan.Image(l.Config.Settings, l.Engine.Name).Ref == plan.Image(config.Settings{}, l.Engine.Name).Ref
-		if l.UsesHostImage() {
-			errand = l.withHostPrograms(errand, needs)
-		}
-		_, err := l.Errand(ctx, l.Engine.Start, image, errand)
-		if exit, ok := errors.AsType[session.ExitError](err); ok && exit.Code == lacksInstaller && !isDefault {
-			l.Console.Say("this image lacks %s, so the default image installs %s", strings.Join(needs, " or "), agent.Name)
-			errand, _ = l.installErrand(agent, out, work)
+		if exit, ok := errors.AsType[session.ExitError](err); ok && exit.Code == notFound && !isDefault {
+			l.Console.Say("this image lacks what %s needs to install, so the default image installs it", agent.Name)
 			if image, err = l.PrepareImage(ctx, config.Settings{}, false); err == nil {
-				_, err = l.Errand(ctx, l.Engine.Start, image, errand)
+				version, err = l.install(ctx, agent, image, false, out, work)
 			}
-		}
-		version := ""
-		if err == nil {
-			version, err = l.finishInstall(ctx, agent, image, errand, out)
 		}
 		if err != nil {
 			// Flattened, so that the installer's exit code does not become ours.
@@ -66,15 +57,27 @@ func (l *Launcher) PrepareAgent(ctx context.Context, agent *vendors.Agent, image
 	})
 }
 
+func (l *Launcher) install(ctx context.Context, agent *vendors.Agent, image string, onHost bool, out, work string) (version string, err error) {
+	errand, needs := l.installErrand(agent, out, work)
+	if onHost {
+		errand = l.withHostPrograms(errand, needs)
+	}
+	if _, err := l.Errand(ctx, l.Engine.Start, image, errand); err != nil {
+		return "", err
+	}
+	return l.finishInstall(ctx, agent, image, errand, out)
+}
+
 func (l *Launcher) installErrand(agent *vendors.Agent, out, work string) (errand plan.Errand, needs []string) {
 	script, needs := agent.Install.Script, agent.Install.Needs
 	if agent.Install.NPM != "" {
 		// The platform's package holds the native binary, so no package script has to run.
-		script, needs = `npm install --prefix "$PREFIX" --ignore-scripts --no-audit --no-fund --no-package-lock --no-update-notifier --loglevel=error `+
-			console.Quote(agent.Install.NPM)+`"@${VERSION:-latest}"`, []string{"node", "npm"}
+		// One install serves every image, so it must not follow this one's C library.
+		script, needs = `npm install --prefix "$PREFIX" --libc=glibc --ignore-scripts --no-audit --no-fund --no-package-lock --no-update-notifier --loglevel=error `+
+			console.QuoteSh(agent.Install.NPM)+`"@${VERSION:-latest}"`, []string{"node", "npm"}
 	}
 	for _, program := range needs {
-		script = fmt.Sprintf("command -v %[1]s >/dev/null || { echo %[1]s: not found; exit %d; }\n%s", console.Quote(program), lacksInstaller, script)
+		script = fmt.Sprintf("command -v %[1]s >/dev/null || { echo %[1]s: not found; exit %d; }\n%s", console.QuoteSh(program), notFound, script)
 	}
 	env := l.installerEnv(agent.Install.Env)
 	env["PREFIX"], env["VERSION"], env["HOME"], env["TMPDIR"] = plan.InsideAgent, agent.Version, installerHome, installerHome
@@ -87,8 +90,8 @@ func (l *Launcher) installErrand(agent *vendors.Agent, out, work string) (errand
 // installerEnv passes on the site's mirrors, and no login.
 func (l *Launcher) installerEnv(more []string) map[string]string {
 	env := map[string]string{}
-	npmrc, _ := textfile.Read(filepath.Join(l.Config.Dirs.Home, ".npmrc"), textfile.MiB)
-	for line := range strings.Lines(npmrc) {
+	npmrc, _ := textfile.Read(cmp.Or(l.Host.Env["NPM_CONFIG_USERCONFIG"], filepath.Join(l.Config.Dirs.Home, ".npmrc")), textfile.MiB)
+	for line := range strings.Lines(textfile.Unix(npmrc)) {
 		if key, value, _ := strings.Cut(line, "="); strings.TrimSpace(key) == "registry" {
 			env["npm_config_registry"] = strings.Trim(strings.TrimSpace(value), `"'`)
 		}
@@ -144,7 +147,7 @@ func (l *Launcher) finishInstall(ctx context.Context, agent *vendors.Agent, imag
 			return "", err
 		}
 	}
-	errand.Script, errand.Offline = console.Quote(filepath.Join(plan.InsideAgent, link))+" --version", true
+	errand.Script, errand.Offline = console.QuoteSh(filepath.Join(plan.InsideAgent, link))+" --version", true
 	output, err := l.Errand(ctx, l.Engine.Start, image, errand)
 	version := regexp.MustCompile(`\d+\.\d+(\.\d+)*(-[\w.]*\w)?`).FindString(output)
 	return cmp.Or(version, "unknown-"+strings.ToLower(rand.Text()[:6])), err

@@ -56,7 +56,7 @@ func Image(s config.Settings, engine string) backend.Image {
 		image.Ref = fullImage
 	}
 	if len(packages) > 0 {
-		image.Script += "install_packages " + console.Quote(slices.Compact(slices.Sorted(slices.Values(packages)))...) + "\n"
+		image.Script += "install_packages " + console.QuoteSh(slices.Compact(slices.Sorted(slices.Values(packages)))...) + "\n"
 	}
 	if image.Script != "" {
 		image.Script = packagesRecipe + image.Script
