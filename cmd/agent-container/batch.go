@@ -38,6 +38,9 @@ type batchRunCmd struct {
 }
 
 func (c *batchRunCmd) Run(a *app) error {
+	if a.JSON && !a.DryRun {
+		return errors.New("--json goes with --dry-run; for results as JSON, use `agent-container batch status --json`")
+	}
 	l, err := a.launcher()
 	if err != nil {
 		return err
@@ -81,11 +84,8 @@ func (s selection) tasks(a *app) (*batch.Batch, []int, error) {
 // whole is open for the commands that act on every task.
 func (s selection) whole(a *app) (*batch.Batch, error) {
 	_, b, names, err := s.open(a)
-	switch {
-	case len(names) > 0:
+	if len(names) > 0 {
 		return nil, fmt.Errorf("there is no batch %q, and this command takes no task names; give a batch's id, or nothing", names[0])
-	case a.DryRun:
-		return nil, errors.New("this command has no dry run; `agent-container batch status` shows what it would act on")
 	}
 	return b, err
 }

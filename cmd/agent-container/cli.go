@@ -20,7 +20,7 @@ import (
 
 const programName = "agent-container"
 
-// grammar is the whole command line. Settings are at the root, so every command takes them.
+// grammar is the whole command line. Every command takes the flags at its root, unless a "for" tag names some.
 type grammar struct {
 	Run        runCmd        `cmd:"" default:"withargs" help:"Run an agent (the default command)."`
 	Exec       execCmd       `cmd:"" help:"Run any command in the same sandbox; none: a shell."`
@@ -36,22 +36,22 @@ type grammar struct {
 	Manual     manualCmd     `cmd:"" hidden:""`
 	SlurmJob   slurmJobCmd   `cmd:"" hidden:""`
 
-	Prompt     string `short:"p" group:"run" placeholder:"TEXT" type:"text" help:"Run headless with this prompt."`
-	PromptFile string `group:"run" placeholder:"FILE" help:"Read the prompt from a file; - is standard input."`
-	TUI        bool   `name:"tui" short:"t" group:"run" help:"Give the prompt to the agent's TUI."`
-	Output     string `group:"run" placeholder:"FORM" help:"Headless output: pretty, text or json."`
-	Verbose    bool   `short:"v" group:"run" help:"Add the agent's own verbose flag."`
-	Slurm      bool   `group:"run" help:"Run on a compute node."`
+	Prompt     string `for:"run" short:"p" group:"run" placeholder:"TEXT" type:"text" help:"Run headless with this prompt."`
+	PromptFile string `for:"run" group:"run" placeholder:"FILE" help:"Read the prompt from a file; - is standard input."`
+	TUI        bool   `for:"run" name:"tui" short:"t" group:"run" help:"Give the prompt to the agent's TUI."`
+	Output     string `for:"run" group:"run" placeholder:"FORM" help:"Headless output: pretty, text or json."`
+	Verbose    bool   `for:"run" short:"v" group:"run" help:"Add the agent's own verbose flag."`
+	Slurm      bool   `for:"run,exec,batch run,batch resume" group:"run" help:"Run on a compute node."`
 
 	config.Settings `embed:""`
 	EngineArgs      config.List `name:"engine-arg" group:"tools" placeholder:"ARG" help:"Raw option for the engine."`
 	EngineArgsFiles config.List `name:"engine-args-file" group:"tools" placeholder:"FILE" help:"Raw options, one on each line."`
 
 	Config      string `group:"config" placeholder:"FILE" help:"Project file to use instead of .agent-container.toml."`
-	DryRun      bool   `group:"config" help:"Print the plan; run and fetch nothing."`
-	JSON        bool   `name:"json" group:"config" help:"Print plans and reports as JSON."`
-	WriteConfig bool   `group:"config" help:"Save the settings given by flag."`
-	PrintConfig bool   `group:"config" help:"Print the settings in effect."`
+	DryRun      bool   `for:"run,exec,login,prepare,trust,clean,batch run,batch apply" group:"config" help:"Print the plan; run and fetch nothing."`
+	JSON        bool   `for:"run,exec,login,doctor,agents,clean,batch run,batch status" name:"json" group:"config" help:"Print plans and reports as JSON."`
+	WriteConfig bool   `for:"run,exec,login" group:"config" help:"Save the settings given by flag."`
+	PrintConfig bool   `for:"run,exec,login" group:"config" help:"Print the settings in effect."`
 	Version     bool   `group:"config" help:"Print the version."`
 }
 
@@ -107,12 +107,29 @@ func dispatch(ctx context.Context, args []string, con console.Console) (int, err
 		return 0, fmt.Errorf("%w\n`agent-container --help` lists the commands and flags", err)
 	case a.Version:
 		_, err = fmt.Fprintln(con.Out, programName, version())
-	case (a.WriteConfig || a.PrintConfig) && !slices.Contains([]string{"run", "exec", "login"}, strings.Fields(parsed.Command())[0]):
-		err = errors.New("--write-config and --print-config go with a run or exec; to save without running, use `agent-container --write-config --dry-run` with these flags")
 	default:
-		err = parsed.Run(a)
+		if err = checkFlags(parsed); err == nil {
+			err = parsed.Run(a)
+		}
 	}
 	return a.exit, err
+}
+
+// takes reports whether a command uses a flag.
+func takes(command *kong.Node, flag *kong.Flag) bool {
+	only := flag.Tag.Get("for")
+	return only == "" || slices.Contains(strings.Split(only, ","), command.Path())
+}
+
+// checkFlags refuses a flag that the command would ignore.
+func checkFlags(parsed *kong.Context) error {
+	for _, given := range parsed.Path {
+		if flag := given.Flag; flag != nil && !takes(parsed.Selected(), flag) {
+			commands := "running an agent" + strings.ReplaceAll(strings.TrimPrefix(flag.Tag.Get("for"), "run"), ",", ", ")
+			return fmt.Errorf("%s takes no --%s, which is for %s; drop it, or put -- before it if it is another program's", parsed.Selected().Path(), flag.Name, commands)
+		}
+	}
+	return nil
 }
 
 // separator finds "--", unless it is the value of a flag that passes arguments on.

@@ -82,6 +82,9 @@ func (a *app) candidates(root *kong.Node, before []string, current string) (word
 		return slices.Concat(known[awaiting.Name], strings.Fields(strings.ReplaceAll(awaiting.Tag.Get("modes"), ",", " ")))
 	case strings.HasPrefix(current, "-"):
 		for _, flag := range flags {
+			if node != root && !takes(node, flag) {
+				continue
+			}
 			if words = append(words, "--"+flag.Name); flag.Tag.Negatable != "" {
 				words = append(words, "--no-"+flag.Name)
 			}

@@ -129,7 +129,10 @@ func checkCommand(t *testing.T, page string, args []string) {
 	}
 	var cli grammar
 	catalog := must(vendors.Load(t.TempDir()))
-	_, err := must(newParser(&cli, console.Console{Out: io.Discard, Err: io.Discard})).Parse(args)
+	parsed, err := must(newParser(&cli, console.Console{Out: io.Discard, Err: io.Discard})).Parse(args)
+	if err == nil {
+		err = checkFlags(parsed)
+	}
 	if err == nil {
 		_, err = config.Load(config.Dirs{Cwd: t.TempDir(), Config: t.TempDir()}, cli.Settings, "", catalog.Check)
 	}

@@ -5,7 +5,6 @@ import "github.com/agent-container/agent-container/internal/doctor"
 type doctorCmd struct{}
 
 func (*doctorCmd) Run(a *app) error {
-	a.DryRun = false // trying things is all that it does
 	l, err := a.admitted()
 	if err != nil {
 		return err

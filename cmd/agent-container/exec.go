@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/agent-container/agent-container/internal/console"
@@ -16,9 +15,6 @@ type execCmd struct {
 func (c *execCmd) Run(a *app) error {
 	if len(c.Words) > 0 && len(a.rest) > 0 {
 		return fmt.Errorf("%s comes before --; put the whole command after it, and name an agent with --agent", console.Quote(c.Words...))
-	}
-	if a.Prompt+a.PromptFile != "" {
-		return errors.New("exec takes no prompt; put -- before the command, or drop exec to run the agent")
 	}
 	a.rest = append(c.Words, a.rest...)
 	l, err := a.launcher()

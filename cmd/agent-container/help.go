@@ -107,7 +107,7 @@ func printHelp(_ kong.HelpOptions, ctx *kong.Context) error {
 		}
 	}
 	if node != ctx.Model.Node {
-		text.WriteString("\nThe flags of `agent-container --help` apply too.\n")
+		text.WriteString("\nThe settings in `agent-container --help` apply too.\n")
 	}
 	_, err := io.WriteString(ctx.Stdout, text.String())
 	return err
