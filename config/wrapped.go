@@ -6,23 +6,27 @@ import (
 	"strings"
 )
 
-// loadWrapped reads the variables through which ralphex passes mounts and variables to its container.
+// loadWrapped reads the variables through which ralphex and ralphterm pass mounts and variables to their containers.
 func (c *Config) loadWrapped(typed origin) error {
-	volumes, err := splitVolumes(os.Getenv("RALPHEX_EXTRA_VOLUMES"))
-	if err == nil {
-		mounts, _ := lookup("mounts")
-		err = mounts.assign(&c.Wrapped, volumes, typed)
-	}
-	if err != nil {
-		return fmt.Errorf("RALPHEX_EXTRA_VOLUMES: %w", err)
-	}
-	var names []string
-	for name := range strings.SplitSeq(os.Getenv("RALPHEX_EXTRA_ENV"), ",") {
-		names = append(names, strings.TrimSpace(name))
-	}
+	mounts, _ := lookup("mounts")
 	variables, _ := lookup("env_vars")
-	if err := variables.assign(&c.Wrapped, names, typed); err != nil {
-		return fmt.Errorf("RALPHEX_EXTRA_ENV: %w", err)
+	for _, tool := range []string{"RALPHEX", "RALPHTERM"} {
+		var layer Settings
+		volumes, err := splitVolumes(os.Getenv(tool + "_EXTRA_VOLUMES"))
+		if err == nil {
+			err = mounts.assign(&layer, volumes, typed)
+		}
+		if err != nil {
+			return fmt.Errorf("%s_EXTRA_VOLUMES: %w", tool, err)
+		}
+		var names []string
+		for name := range strings.SplitSeq(os.Getenv(tool+"_EXTRA_ENV"), ",") {
+			names = append(names, strings.TrimSpace(name))
+		}
+		if err := variables.assign(&layer, names, typed); err != nil {
+			return fmt.Errorf("%s_EXTRA_ENV: %w", tool, err)
+		}
+		c.Wrapped = overlay(c.Wrapped, layer)
 	}
 	return nil
 }

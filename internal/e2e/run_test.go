@@ -154,8 +154,8 @@ func TestVariablesFromFilesAndWrappers(t *testing.T) {
 		w.Write(w.Outside+"/env", "\ufeff# comment\r\nA=1 2\r\n\r\nB\r\n")
 		w.Write(w.Outside+"/ro/f", "r")
 		w.Mkdir(w.Outside + "/rw")
-		w.Setenv("B=host", "C=also", "RALPHEX_EXTRA_ENV=C, D=x=y", "RALPHEX_EXTRA_VOLUMES="+w.Outside+"/ro:/a:ro:"+w.Outside+"/rw:/b")
-		w.Sh(`echo "$A|$B|$C|$D"; cp /a/f /b/f; ! touch /a/g`, "--env-file", w.Outside+"/env").OK().Prints("1 2|host|also|x=y\n")
+		w.Setenv("B=host", "C=also", "RALPHEX_EXTRA_ENV=C, D=x=y", "RALPHTERM_EXTRA_ENV=E=e", "RALPHEX_EXTRA_VOLUMES="+w.Outside+"/ro:/a:ro:"+w.Outside+"/rw:/b")
+		w.Sh(`echo "$A|$B|$C|$D|$E"; cp /a/f /b/f; ! touch /a/g`, "--env-file", w.Outside+"/env").OK().Prints("1 2|host|also|x=y|e\n")
 		w.Expect(w.Outside+"/rw/f", "r")
 		w.Run("exec", "--dry-run").OK().Says("ro  /a ", "rw  /b ", " C ", " D ").Omits("x=y")
 	})
@@ -179,6 +179,15 @@ func TestSecondRunFetchesNothing(t *testing.T) {
 			t.Errorf("%d requests, then %d", first, requests.Load())
 		}
 	})
+}
+
+func TestFlagThatCommandWouldIgnoreIsRefused(t *testing.T) {
+	w := on(t, "apptainer")
+	w.Run("doctor", "--slurm").Refused("doctor takes no --slurm", "running an agent, exec, batch run, batch resume")
+	w.Run("exec", "mkdir", "-p", "x").Refused("exec takes no --prompt", "put -- before it")
+	w.Run("batch", "cancel", "--dry-run").Refused("batch cancel takes no --dry-run")
+	w.Run("prepare", "--write-config").Refused("prepare takes no --write-config")
+	w.ExpectNo("x", projectFile)
 }
 
 func TestBadConfigIsReportedWhole(t *testing.T) {
