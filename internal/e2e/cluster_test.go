@@ -79,6 +79,15 @@ func TestSlurm(t *testing.T) {
 		})
 		resumeRunsOnlyUnfinished(t, w)
 	})
+	t.Run("job logs out of reach", func(t *testing.T) {
+		w := onSlurm(t)
+		w.StandIn()
+		w.Setenv("AGENT_CONTAINER_DATA_DIR=" + w.Path("data"))
+		id := strings.TrimSpace(w.Run("batch", "run", "--slurm", "--slurm-arg=--output="+w.Path("log"), tasksFile(w, task("look", "test -d data && ! ls data/batches"))).OK().Stdout)
+		lab.Eventually(t, "the batch ends", func() bool { return !batch.Live(results(w)) })
+		expectStates(w, "done")
+		w.Host("ls data/batches/" + id + "/slurm-*.out; ! test -e log").OK()
+	})
 	t.Run("another cluster", func(t *testing.T) {
 		w := onSlurm(t)
 		w.StandIn()

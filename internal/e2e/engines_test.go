@@ -52,6 +52,17 @@ func TestDockerContextIsFollowed(t *testing.T) {
 	}
 }
 
+func TestDriverLibrariesAreSearched(t *testing.T) {
+	w := on(t, "apptainer")
+	// The engine puts a driver there under --nv; a plain mount stands in for it.
+	w.Write(w.Outside+"/libcuda.so.1", "")
+	driver := "--mount=" + w.Outside + ":/.singularity.d/libs:ro"
+	const step = "echo ${LD_LIBRARY_PATH-unset}"
+	w.Sh(step).OK().Prints("unset\n")
+	w.Sh(step, driver, "--image", "host").OK().Prints("/.singularity.d/libs\n")
+	w.Sh(step, driver, "--env-var", "LD_LIBRARY_PATH=/mine").OK().Prints("/mine:/.singularity.d/libs\n")
+}
+
 func TestHostImage(t *testing.T) {
 	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
 		w.Sh("git --version; whoami >/dev/null && ! ls /etc/shadow /opt/* && ! touch /usr/x", "--image", "host").OK().Prints(w.Host("/usr/bin/git --version").Stdout)

@@ -130,3 +130,16 @@ func alive(pid int) bool {
 	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)) // a zombie has none
 	return len(command) > 0
 }
+
+// A static binary sees a user from LDAP as one with no entry at all. Apptainer looks such users up itself.
+func TestUserWithNoEntryHasANameAsRoot(t *testing.T) {
+	w := on(t, "docker")
+	if os.Getuid() != 0 {
+		t.Skip("becoming another user needs root, as which scripts/test.sh runs this test again")
+	}
+	w.Setenv("USER=from-ldap", "TMPDIR="+w.Outside, "AGENT_CONTAINER_CACHE_DIR=")
+	w.Host(`chmod o+x "$1"; chown -R 54321:54321 "$2"
+		socket=$(docker context inspect -f '{{.Endpoints.docker.Host}}')
+		setpriv --reuid 54321 --regid 54321 --groups "$(stat -c %g "${socket#unix://}")" agent-container exec -- sh -c 'whoami; touch made'
+		stat -c %u made`, lab.Root, w.Dir).OK().Prints("from-ldap\n54321\n")
+}

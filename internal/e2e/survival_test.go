@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -148,6 +149,8 @@ func TestPurgedCacheIsRebuilt(t *testing.T) {
 	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
 		c := cold(t, w)
 		w.Run("-p", "echo kept > ~/file").OK()
+		// One cache may serve nodes of several architectures.
+		w.Host(`cd "$1"; ls -d agents/*"$2"* guest/*"$2"* >/dev/null; ls -d images/* 2>/dev/null | grep -v "$2" || true`, c.cache, runtime.GOARCH).OK().Prints("")
 		// A purger takes old files, and leaves directories and links.
 		w.Host(`find "$1" -type f -size +1M -delete`, c.cache).OK()
 		w.Run("-p", "cat ~/file; test -s /.agent-container/agent/payload").OK().Prints("kept\n")

@@ -2,6 +2,8 @@ package guest
 
 import (
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/agent-container/agent-container/internal/paths"
@@ -23,10 +25,6 @@ func adoptEnvironment(command wire.Command) {
 		if strings.HasSuffix(strings.ToUpper(name), "_PROXY") {
 			_ = os.Unsetenv(name) // the plan sets these; Podman adds its own, which may hold a password
 		}
-	}
-	// Apptainer's folder for GPU drivers. While it is empty, it only makes every program search longer.
-	if libraries, _ := os.ReadDir(driverDir); len(libraries) == 0 && os.Getenv("LD_LIBRARY_PATH") == driverDir {
-		_ = os.Unsetenv("LD_LIBRARY_PATH")
 	}
 	if os.Getenv("PATH") == "" {
 		_ = os.Setenv("PATH", defaultPath)
@@ -52,7 +50,21 @@ func adoptEnvironment(command wire.Command) {
 	for name, last := range command.Append {
 		_ = os.Setenv(name, strings.Trim(os.Getenv(name)+":"+last, ":"))
 	}
+	searchDrivers()
 	_ = os.Setenv("PWD", command.Dir)
+}
+
+// searchDrivers has programs search the folder where Apptainer puts GPU drivers, in any image
+// and after any LD_LIBRARY_PATH of the user's. While it is empty, it would only slow them.
+func searchDrivers() {
+	const variable = "LD_LIBRARY_PATH"
+	dirs := slices.DeleteFunc(filepath.SplitList(os.Getenv(variable)), func(dir string) bool { return dir == driverDir })
+	if libraries, _ := os.ReadDir(driverDir); len(libraries) > 0 {
+		dirs = append(dirs, driverDir)
+	}
+	if _ = os.Unsetenv(variable); len(dirs) > 0 {
+		_ = os.Setenv(variable, strings.Join(dirs, ":"))
+	}
 }
 
 func hasLocale(locale string) bool {

@@ -219,7 +219,7 @@ func TestRefusalsNameNextStep(t *testing.T) {
 
 func TestDefaultImages(t *testing.T) {
 	slim, full := Image(config.Settings{}, "docker"), Image(config.Settings{}, "apptainer")
-	if slim.Ref != "node:24-bookworm-slim" || !strings.HasSuffix(slim.Script, "install_packages ca-certificates curl git\n") || full.Ref != "docker://node:24-bookworm" || full.Script != "" {
+	if slim.Ref != "node:24-bookworm-slim" || !strings.HasSuffix(slim.Script, "install_packages 'ca-certificates' 'curl' 'git'\n") || full.Ref != "docker://node:24-bookworm" || full.Script != "" {
 		t.Errorf("got %+v and %+v", slim, full)
 	}
 }

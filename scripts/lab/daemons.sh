@@ -64,8 +64,13 @@ need_docker() {
 	is_root && ! docker_is_present || return 1
 	have dockerd || from_distribution docker.io iproute2 iptables || return
 	docker_is_present && { await docker_works; return; } # the package started it
-	start_docker docker env --bridge=none --iptables=false --ip-forward=false --ip-masq=false
-	export DOCKER_HOST=unix://$RUN/docker.sock
+	local name=docker options=(--bridge=none --iptables=false --ip-forward=false --ip-masq=false)
+	if [ "${LAB_DOCKER:-}" = containerd ]; then
+		echo '{"features": {"containerd-snapshotter": true}}' >"$RUN/daemon.json"
+		name=docker-c8d options+=(--config-file "$RUN/daemon.json")
+	fi
+	start_docker $name env "${options[@]}"
+	export DOCKER_HOST=unix://$RUN/$name.sock
 }
 
 # start_docker NAME WRAPPER OPTION...
