@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 
 	"github.com/agent-container/agent-container/internal/hostgit"
@@ -53,6 +54,7 @@ type Audit struct {
 	watches []Watch
 	roots   map[string]*os.Root
 	before  []state
+	reading sync.WaitGroup
 }
 
 type state struct {
@@ -61,7 +63,7 @@ type state struct {
 	index       []byte
 }
 
-// Begin looks at every watched path.
+// Begin looks at every watched path. Indexes, which grow with the project, are read while the engine starts.
 func Begin(git hostgit.Git, watches []Watch) (*Audit, error) {
 	a := &Audit{git: git, watches: watches, roots: map[string]*os.Root{}, before: make([]state, len(watches))}
 	for i, watch := range watches {
@@ -78,11 +80,14 @@ func Begin(git hostgit.Git, watches []Watch) (*Audit, error) {
 		case GitDir:
 			a.before[i].metadata = metadata(root, watch.Name)
 		case Index:
-			a.before[i].index = readIndex(root)
+			a.reading.Go(func() { a.before[i].index = readIndex(root) })
 		}
 	}
 	return a, nil
 }
+
+// Wait returns once Begin has seen everything. Only then may the agent run.
+func (a *Audit) Wait() { a.reading.Wait() }
 
 func (a *Audit) root(watch Watch) (root *os.Root, err error) {
 	if a.roots[watch.Root] == nil {
@@ -97,6 +102,7 @@ func (a *Audit) root(watch Watch) (root *os.Root, err error) {
 // End compares, and sets aside the git metadata that would run commands.
 // Indexes come last, since reading one runs git in the repository.
 func (a *Audit) End() (report Report) {
+	a.Wait()
 	for i, watch := range a.watches {
 		root, before := a.roots[watch.Root], a.before[i]
 		switch watch.Kind {

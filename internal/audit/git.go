@@ -1,7 +1,6 @@
 package audit
 
 import (
-	"bytes"
 	"crypto/rand"
 	"fmt"
 	"io/fs"
@@ -146,45 +145,6 @@ func (a *Audit) harmless(name, old, now string) bool {
 		})
 	}
 	return false
-}
-
-func readIndex(gitDir *os.Root) []byte {
-	const largest = 1 << 30
-	if info, err := gitDir.Stat("index"); err != nil || !info.Mode().IsRegular() || info.Size() > largest {
-		return nil
-	}
-	index, _ := gitDir.ReadFile("index")
-	return index
-}
-
-// checkIndex sets aside the repository of each new submodule. Git runs only if the index has changed.
-func (a *Audit) checkIndex(report *Report, watch Watch, oldIndex []byte) {
-	if now := readIndex(a.roots[watch.Root]); now != nil && bytes.Equal(now, oldIndex) {
-		return
-	}
-	links := a.git.Gitlinks(watch.Path(), "")
-	if len(links) == 0 {
-		return
-	}
-	var before []string
-	if old, err := os.CreateTemp("", "agent-container-index-"); err == nil {
-		defer os.Remove(old.Name())
-		_, _ = old.Write(oldIndex)
-		_ = old.Close()
-		before = a.git.Gitlinks(watch.Path(), old.Name())
-	}
-	root, err := a.root(*watch.Worktree)
-	if err != nil {
-		report.Failed = append(report.Failed, err)
-		return
-	}
-	for _, link := range links {
-		name, err := filepath.Rel(root.Name(), filepath.Join(watch.Worktree.Path(), link, ".git"))
-		// All of it, since it could hold submodules of its own.
-		if err == nil && filepath.IsLocal(name) && !slices.Contains(before, link) && pointer(root, name) != "" {
-			setAside(report, root, name)
-		}
-	}
 }
 
 func setAside(report *Report, root *os.Root, name string) {

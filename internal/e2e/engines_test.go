@@ -56,7 +56,7 @@ func TestDriverLibrariesAreSearched(t *testing.T) {
 	w := on(t, "apptainer")
 	// The engine puts a driver there under --nv; a plain mount stands in for it.
 	w.Write(w.Outside+"/libcuda.so.1", "")
-	driver := "--mount=" + w.Outside + ":/.singularity.d/libs:ro"
+	driver := "--mount=" + w.Outside + "/libcuda.so.1:/.singularity.d/libs/libcuda.so.1:ro"
 	const step = "echo ${LD_LIBRARY_PATH-unset}"
 	w.Sh(step).OK().Prints("unset\n")
 	w.Sh(step, driver, "--image", "host").OK().Prints("/.singularity.d/libs\n")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"path/filepath"
 
+	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/gateway"
@@ -30,7 +31,11 @@ func (l *Launcher) Execute(ctx context.Context, sandbox *Sandbox, assets Assets,
 	if err != nil {
 		return 0, err
 	}
-	run := &session.Session{Plan: p, Start: l.Engine.Start, Streams: streams, Foreground: foreground}
+	start := func(ctx context.Context, spec backend.Spec) (backend.Container, error) {
+		defer checks.Wait()
+		return l.Engine.Start(ctx, spec)
+	}
+	run := &session.Session{Plan: p, Start: start, Streams: streams, Foreground: foreground}
 	code, err := l.runSession(ctx, run, assets, l.Engine.rawArgs(l.Config))
 	l.report(checks.End(), run.Gateway)
 	return code, err
