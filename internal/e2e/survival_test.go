@@ -136,6 +136,10 @@ func TestBadDownloadsLeaveNothing(t *testing.T) {
 		}
 		w.Host(`find "$1" -type f -not -path '*/guest/*'`, c.cache).OK().Prints("")
 		c.onBlob.Store(nil)
+		if w.Engine == "docker" && strings.Contains(lab.Docker("info"), "containerd.snapshotter") {
+			c = cold(t, lab.New(t, w.Engine)) // this store keeps the bad bytes of that layer, and fails on them again
+			w = c.World
+		}
 		c.onDownload.Store(short)
 		w.Run("prepare").Refused("cannot install standin")
 		w.Host(`find "$1/agents" -type f`, c.cache).OK().Prints("")
