@@ -25,9 +25,7 @@ func (b *Backend) arguments(spec backend.Spec, building bool) []string {
 		"--workdir", spec.Scratch, // else /tmp holds only 64 MiB
 	}
 	switch {
-	case building && b.isSingularity():
-		args = append(args, "--writable", "--fakeroot")
-	case building && spec.User.UID != 0:
+	case building && spec.User.UID != 0 && !b.isSingularity():
 		args = append(args, "--writable", "--fakeroot", "--ignore-subuid", "--ignore-fakeroot-command")
 	case building:
 		args = append(args, "--writable", "--userns")

@@ -46,6 +46,9 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, building bool) (
 		env = append(env, "APPTAINERENV_"+variable, "SINGULARITYENV_"+variable)
 	}
 	cmd := b.command(context.WithoutCancel(ctx), env, append(b.arguments(spec, building), guestCommand...)...)
+	if building && spec.User.UID != 0 && b.isSingularity() { // its --fakeroot needs subordinate ids, which clusters seldom give
+		becomeRoot(cmd)
+	}
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = log, log, []*os.File{theirs}
 	if err := cmd.Start(); err != nil {
 		return nil, errors.Join(err, ours.Close())

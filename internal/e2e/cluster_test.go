@@ -150,6 +150,9 @@ func TestInheritedTools(t *testing.T) {
 
 // withSiteSetting gives Apptainer another apptainer.conf, as an administrator would.
 func withSiteSetting(w *lab.World, setting string) {
+	if os.Getuid() != 0 && strings.Contains(w.Host("apptainer buildcfg").OK().Stdout, "SUID_INSTALL=1") {
+		w.TB.Skip("a setuid engine takes another config only from root")
+	}
 	conf := strings.TrimSpace(w.Host("apptainer buildcfg | sed -n 's/^APPTAINER_CONF_FILE=//p'").OK().Stdout)
 	key, _, _ := strings.Cut(setting, " = ")
 	w.Host(`{ grep -v "^$2 =" "$1"; echo "$3"; } > "$4"`, conf, key, setting, w.Dir+"/site.conf").OK()

@@ -178,6 +178,8 @@ func bareEngine(w *lab.World, options string) []string {
 		w.TB.Skip("the control needs an image")
 	case image == "host":
 		return nil
+	case options == fakeroot && strings.Contains(planOf(w).EngineReason, "singularity"):
+		return []string{"unshare", "--map-root-user"} // its --fakeroot needs subordinate ids
 	case w.Engine == "apptainer":
 		if os.Getuid() == 0 {
 			options = "--userns " + strings.TrimPrefix(options, fakeroot)

@@ -107,7 +107,7 @@ func TestStreamedImageMatchesPull(t *testing.T) {
 func TestStreamedImageUsesFastestCompression(t *testing.T) {
 	w := on(t, "apptainer")
 	want := "zstd"
-	if strings.Contains(planOf(w).EngineReason, "version 1.1.") {
+	if engine := planOf(w).EngineReason; strings.Contains(engine, "version 1.1.") || strings.Contains(engine, "version 3.") {
 		want = "gzip"
 	}
 	path := sifOf(w, "--image", lab.Push("tiny:packed", layer(file("x", ""))))

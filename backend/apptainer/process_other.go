@@ -2,6 +2,11 @@
 
 package apptainer
 
-import "os"
+import (
+	"os"
+	"os/exec"
+)
 
 func widenPipe(*os.File) {}
+
+func becomeRoot(*exec.Cmd) {}
