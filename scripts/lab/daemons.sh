@@ -58,8 +58,11 @@ docker_is_present() { [ -S /var/run/docker.sock ] || [ -e /sys/class/net/docker0
 need_docker() {
 	# Debian 13 packages the command apart from the daemon.
 	need docker docker-cli docker-cli || true
-	[ "${LAB_DOCKER:-}" = podman ] && { start_podman; return; }
-	[ "${LAB_DOCKER:-}" = rootless ] && { start_rootless_docker; return; }
+	case ${LAB_DOCKER:-} in
+	podman) start_podman podman; return ;;
+	rootless-podman) rootless_home rootless-podman && start_podman rootless-podman "${as_owner[@]}"; return ;;
+	rootless) rootless_home rootless && start_rootless_docker; return ;;
+	esac
 	docker_works && return
 	is_root && ! docker_is_present || return 1
 	have dockerd || from_distribution docker.io iproute2 iptables || return
@@ -81,25 +84,34 @@ start_docker() {
 	await timeout 5 docker -H "unix://$RUN/$name.sock" version
 }
 
+# rootless_home NAME readies the lab's user to own a daemon, and sets as_owner to the command that becomes them.
+rootless_home() {
+	have newuidmap || from_distribution uidmap
+	grep -q "^$LAB_USER:" /etc/subuid || usermod --add-subuids 900000-965535 --add-subgids 900000-965535 $LAB_USER
+	install -d -o $LAB_USER -g $LAB_USER "$RUN/$1" "$LAB/$1"
+	as_owner=(setpriv --reuid $LAB_USER --regid $LAB_USER --init-groups env -C / XDG_RUNTIME_DIR="$RUN/$1" HOME="$LAB/$1")
+}
+
+# start_podman NAME [WRAPPER...]
 start_podman() {
+	local name=$1 socket=$RUN/$1/podman.sock && shift
 	have podman || from_distribution podman runc
+	mkdir -p "$RUN/$name"
 	printf '[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n' >"$RUN/registries.conf"
 	# Podman's default limits can be above what this machine allows.
 	printf '[containers]\ndefault_ulimits = ["nofile=%s:%s", "nproc=4096:4096"]\n' "$(ulimit -Hn)" "$(ulimit -Hn)" >"$RUN/containers.conf"
-	start podman env CONTAINERS_CONF="$RUN/containers.conf" CONTAINERS_REGISTRIES_CONF="$RUN/registries.conf" podman --root "$LAB/podman" --runroot "$RUN/podman" \
-		--runtime runc --cgroup-manager cgroupfs --events-backend file system service --time 0 "unix://$RUN/podman.sock"
-	export DOCKER_HOST=unix://$RUN/podman.sock
-	await docker_works && chgrp $LAB_USER "$RUN/podman.sock" && chmod 660 "$RUN/podman.sock"
+	start "$name" "$@" env CONTAINERS_CONF="$RUN/containers.conf" CONTAINERS_REGISTRIES_CONF="$RUN/registries.conf" \
+		podman --root "$LAB/$name/storage" --runroot "$RUN/$name/run" --runtime runc --cgroup-manager cgroupfs --events-backend file \
+		system service --time 0 "unix://$socket"
+	export DOCKER_HOST=unix://$socket
+	await docker_works && chgrp $LAB_USER "$socket" && chmod 660 "$socket"
 }
 
 # It shares the host's network, so that it can reach the loopback registry, and has no bridge.
 start_rootless_docker() {
-	{ have rootlesskit && have newuidmap && have dockerd; } || from_distribution docker.io rootlesskit uidmap
-	grep -q "^$LAB_USER:" /etc/subuid || usermod --add-subuids 900000-965535 --add-subgids 900000-965535 $LAB_USER
-	install -d -o $LAB_USER -g $LAB_USER "$RUN/rootless" "$LAB/rootless"
+	{ have rootlesskit && have dockerd; } || from_distribution docker.io rootlesskit
 	export DOCKER_HOST=unix://$RUN/rootless/docker.sock
-	start rootless setpriv --reuid $LAB_USER --regid $LAB_USER --init-groups env -C / XDG_RUNTIME_DIR="$RUN/rootless" HOME="$LAB/rootless" \
-		rootlesskit --copy-up=/etc --copy-up=/run --propagation=rslave \
+	start rootless "${as_owner[@]}" rootlesskit --copy-up=/etc --copy-up=/run --propagation=rslave \
 		sh -c 'rm -rf /run/docker /run/containerd; exec dockerd --rootless --bridge=none --iptables=false --ip-forward=false --ip-masq=false -G 0'
 	await docker_works
 }
