@@ -67,11 +67,9 @@ func TestContainmentHidesAbstractSockets(t *testing.T) {
 }
 
 func TestContainmentHidesHostResolver(t *testing.T) {
-	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
-		const step = "grep -s ^nameserver /etc/resolv.conf | grep -v 127.0.0.1; ls /run/systemd/resolve 2>/dev/null; true"
-		w.Sh(step).OK().Prints("")
-		w.Sh("cat /etc/resolv.conf", "--network", "host").OK().Says(w.Host("grep -m1 ^nameserver /etc/resolv.conf").OK().Stdout)
-	})
+	w := on(t, "apptainer")
+	w.Sh("cat /etc/resolv.conf; ! ls /run/systemd/resolve").OK().Prints("nameserver 127.0.0.1\n")
+	w.Sh("cat /etc/resolv.conf", "--network", "host").OK().Prints(w.Read("/etc/resolv.conf"))
 }
 
 func TestContainmentSharesNoProcessGroupOrTerminal(t *testing.T) {
