@@ -12,6 +12,8 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 	"pgregory.net/rapid"
+
+	"github.com/agent-container/agent-container/internal/paths"
 )
 
 func TestMain(m *testing.M) {
@@ -255,6 +257,17 @@ func TestWhatWasTakenOutAsksAgain(t *testing.T) {
 		if err := approvals.Approve(pending); err != nil || len(pending) != step.asks {
 			t.Errorf("%s asks %v (%v)", step.text, pending, err)
 		}
+	}
+}
+
+// The record stands for what users have on disk, so it never changes.
+func TestFormat1ApprovalsStillHold(t *testing.T) {
+	const record = `{"format": 1, "grants": ["67da196d108d3cd7d6d91bb3", "77a736bc00286820417a4d04", "d5f7873f245e0ae036d1694d", "e423c468f8cfb972927e837d"], "restrictions": [{"key": "hide", "value": ".env"}]}`
+	dirs := scratchDirs(t)
+	c := load(t, dirs, "rw_dirs = ['/x']\nenv_vars = ['A']\nnetwork = 'host'\nslurm_args = ['-p', 'gpu']\n", Settings{})
+	write(t, filepath.Join(dirs.Approvals, paths.Digest(dirs.Cwd, ProjectFileName)+".json"), record)
+	if pending := c.Approvals().Pending(nil); len(pending) != 1 || pending[0].Text != "drop the restriction hide = .env" {
+		t.Errorf("it asks %v", pending)
 	}
 }
 

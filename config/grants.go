@@ -16,9 +16,9 @@ import (
 // Grant is one thing that needs the user's approval.
 type Grant struct {
 	// ID is a digest of the key and the resolved value, so a record holds no secret.
-	ID string
+	ID string `json:"id"`
 	// Text completes "the project asks to".
-	Text string
+	Text string `json:"text"`
 	// broader holds the IDs of grants that include this one, so that narrowing does not ask.
 	broader string
 }

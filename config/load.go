@@ -22,10 +22,12 @@ const DefaultAgent = "codex"
 
 // Dirs are the places that no project file can move.
 type Dirs struct {
-	Cwd, Home   string
-	Config      string // the user's config, guidelines and vendors
-	Approvals   string
-	Data, Cache string // the defaults for data_dir and cache_dir
+	Cwd       string `json:"cwd"`
+	Home      string `json:"home"`
+	Config    string `json:"config"` // the user's config, guidelines and vendors
+	Approvals string `json:"approvals"`
+	Data      string `json:"data"`  // the default for data_dir
+	Cache     string `json:"cache"` // the default for cache_dir
 }
 
 // FindDirs reads the XDG variables.
@@ -60,10 +62,10 @@ type Config struct {
 	Dirs    Dirs
 	Project File
 	Flags   Settings
-	// Wrapped holds the mounts and variables that a wrapping tool added.
-	Wrapped Settings
 
 	base, env Settings // base is the defaults and the user's file
+	// wrapped holds the mounts and variables that a wrapping tool added.
+	wrapped Settings
 	// shadowed is the current directory's project file, when the workspace's replaces it.
 	shadowed string
 }
@@ -71,11 +73,10 @@ type Config struct {
 // Load layers flags over variables, the project file and the user's file.
 // projectPath is the value of --config, if any, and checkAgent knows the agents.
 func Load(dirs Dirs, flags Settings, projectPath string, checkAgent func(string) error) (*Config, error) {
-	c := &Config{Dirs: dirs}
+	c := &Config{Dirs: dirs, base: defaults()}
 	typed := origin{dir: dirs.Cwd, home: dirs.Home}
 	var problems []error
 	for _, d := range declared {
-		d.set(&c.base, strings.Fields(d.base))
 		if err := d.assign(&c.Flags, d.get(&flags), typed); err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", d.key, err))
 		}
@@ -104,7 +105,7 @@ func Load(dirs Dirs, flags Settings, projectPath string, checkAgent func(string)
 
 func (c *Config) merge() {
 	c.Settings = c.base
-	for _, layer := range []Settings{c.Project.Settings, c.Wrapped, c.env, c.Flags} {
+	for _, layer := range []Settings{c.Project.Settings, c.wrapped, c.env, c.Flags} {
 		c.Settings = overlay(c.Settings, layer)
 	}
 	if c.CacheDir == "" && c.DataDir != "" {

@@ -111,6 +111,13 @@ func words(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' })
 }
 
+func defaults() (s Settings) {
+	for _, d := range declared {
+		d.set(&s, strings.Fields(d.base))
+	}
+	return s
+}
+
 // Keys lists the name of every setting.
 func Keys() []string {
 	keys := make([]string, len(declared))

@@ -26,7 +26,7 @@ func (c *Config) loadWrapped(typed origin) error {
 		if err := variables.assign(&layer, names, typed); err != nil {
 			return fmt.Errorf("%s_EXTRA_ENV: %w", tool, err)
 		}
-		c.Wrapped = overlay(c.Wrapped, layer)
+		c.wrapped = overlay(c.wrapped, layer)
 	}
 	return nil
 }

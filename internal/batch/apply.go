@@ -29,6 +29,9 @@ type ApplyOptions struct {
 
 // Apply applies the patches to the workspace: all of them, or none.
 func (b *Batch) Apply(ctx context.Context, l *launch.Launcher, options ApplyOptions) error {
+	if !paths.IsDir(b.Workspace) {
+		return fmt.Errorf("the batch's workspace, %s, is gone; where it is now, run `agent-container batch diff %s TASK | git apply`", b.Workspace, b.ID)
+	}
 	results, indexes, err := b.applicable(ctx, options.Names)
 	if err != nil {
 		return err

@@ -197,7 +197,7 @@ func readJSON(path string, value any) error {
 		return err
 	}
 	if err := json.Unmarshal(content, value); err != nil {
-		return fmt.Errorf("%s is damaged: %w", path, err)
+		return fmt.Errorf("cannot read %s: %w", path, err)
 	}
 	return nil
 }

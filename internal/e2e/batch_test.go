@@ -107,6 +107,7 @@ func TestBatchApplyIsAllOrNothing(t *testing.T) {
 	w.Run("batch", "run", "-j", "2", tasksFile(w,
 		task("fine", "echo 1 > fine"), task("first", "echo 1 > same"), task("second", "echo 2 > same"), task("hook", "echo x > .envrc"),
 		task("both", "standin --version > version", "agent = ['standin', 'standin@3.0.0']"))).OK()
+	w.Host("mv $PWD ../moved; agent-container batch apply $(ls ~/.local/share/agent-container/batches) || mv ../moved $1", w.Project).OK().Says("is gone", "| git apply")
 	w.Run("batch", "apply").Refused("answer the same task")
 	w.Run("batch", "apply", "fine", "first", "second").Refused(`"second" does not fit`, "nothing was changed")
 	w.Run("batch", "apply", "fine", "hook").Refused("run on the host unasked:\n  .envrc", "--yes")

@@ -37,7 +37,6 @@ type Frozen struct {
 func (l *Launcher) Freeze(sandboxes ...*Sandbox) Frozen {
 	cfg := *l.Config
 	cfg.Engine, cfg.EnvVars = l.Engine.Name, nil
-	cfg.Flags.EnvVars, cfg.Wrapped.EnvVars, cfg.Project.Settings.EnvVars = nil, nil, nil
 	frozen := Frozen{Config: &cfg, Search: map[string]string{}}
 	for _, variable := range l.Config.EnvVars {
 		if name, value, given := strings.Cut(variable, "="); given {
