@@ -40,7 +40,7 @@ func (b *Backend) Probe(ctx context.Context) (string, error) {
 		program, err = exec.LookPath("singularity")
 	}
 	if err != nil {
-		return "", errors.New("not on PATH; try `module load apptainer`, or install it")
+		return "", errors.New("not on PATH; try `module load apptainer`, or install it: conda-forge has one that needs no root")
 	}
 	b.program = program
 	b.version, err = b.options.Recall(program, "version", func() (string, error) { return b.try(ctx) })

@@ -97,6 +97,9 @@ func dispatch(ctx context.Context, args []string, con console.Console) (int, err
 	if cut := separator(own); cut >= 0 {
 		own, a.rest = own[:cut], own[cut+1:]
 	}
+	if len(own) > 0 && own[0] == "help" {
+		own = slices.Concat(own[1:], []string{"--help"})
+	}
 	parser, err := newParser(a.grammar, con)
 	if err != nil {
 		return 0, err
@@ -104,7 +107,7 @@ func dispatch(ctx context.Context, args []string, con console.Console) (int, err
 	parsed, err := parser.Parse(own)
 	switch {
 	case err != nil:
-		return 0, fmt.Errorf("%w\n`agent-container --help` lists the commands and flags", err)
+		return 0, pointToHelp(err)
 	case a.Version:
 		_, err = fmt.Fprintln(con.Out, programName, version())
 	default:

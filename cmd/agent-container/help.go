@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"reflect"
@@ -81,6 +82,17 @@ func sections(node *kong.Node) (all []section) {
 		add(group.title, rows)
 	}
 	return all
+}
+
+// pointToHelp adds the help of the command that was being typed.
+func pointToHelp(err error) error {
+	command := programName
+	if failed, ok := errors.AsType[*kong.ParseError](err); ok {
+		if node := failed.Context.Selected(); node != nil && node != failed.Context.Model.DefaultCmd {
+			command = node.FullPath()
+		}
+	}
+	return fmt.Errorf("%w\n`%s --help` lists what it takes", err, command)
 }
 
 func printHelp(_ kong.HelpOptions, ctx *kong.Context) error {

@@ -160,11 +160,13 @@ func TestRealAgentCannotWriteInDesignRole(t *testing.T) {
 	})
 }
 
-func TestRealAgentFailsWithWrongKey(t *testing.T) {
+func TestRealAgentFailsWithWrongKeyOrNone(t *testing.T) {
 	w := on(t, "apptainer")
 	withAgent(w, realAgents[0])
 	w.Setenv("ANTHROPIC_API_KEY=wrong")
-	w.Run("claude", "--output", "pretty", "-p", "hello").Exits(1).Says("error:", "failed (exit 1)")
+	w.Run("claude", "--output", "pretty", "-p", "hello").Exits(1).Says("error:", "failed (exit 1)").Omits("no login")
+	w.Setenv("ANTHROPIC_API_KEY=")
+	w.Run("claude", "-p", "hello").Exits(1).Says("run `agent-container login claude`, or export ANTHROPIC_API_KEY")
 }
 
 func TestRealAgentGetsArgumentsInOrder(t *testing.T) {

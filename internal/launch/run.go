@@ -92,14 +92,19 @@ func (l *Launcher) Notes(sandbox *Sandbox) []string {
 }
 
 // Show runs a sandbox on the launcher's own streams, rendering the agent's events if it was asked for them.
-func (l *Launcher) Show(ctx context.Context, sandbox *Sandbox, assets Assets, output string) (int, error) {
+func (l *Launcher) Show(ctx context.Context, sandbox *Sandbox, assets Assets, output string) (code int, err error) {
 	debug.SetMemoryLimit(56 << 20) // soft: under many connections, collect sooner rather than grow
+	defer func() {                 // only after a failure, since some agents and providers need neither
+		if code != 0 && sandbox.SignInHint != "" && sandbox.Request.Task.Prompt != "" && !sandbox.Request.Task.TUI {
+			l.Console.Say("%s", sandbox.SignInHint)
+		}
+	}()
 	if !sandbox.Request.Task.Stream {
 		return l.Execute(ctx, sandbox, assets, l.Console, true)
 	}
 	render := map[string]func(io.Writer) func(stream.Event){"pretty": stream.Pretty, "json": stream.JSON}[output]
 	decoder := stream.NewDecoder(sandbox.Request.Agent.Events, render(l.Console.Out))
-	code, err := l.Execute(ctx, sandbox, assets, console.Console{Out: decoder, Err: l.Console.Err}, true)
+	code, err = l.Execute(ctx, sandbox, assets, console.Console{Out: decoder, Err: l.Console.Err}, true)
 	if err != nil {
 		return 0, err
 	}

@@ -48,12 +48,21 @@ func (p *planner) planKeys() error {
 		}
 	}
 	p.UsesLogin = signedIn && len(passed) == 0
-	if p.Agent != nil && !signedIn && len(passed) == 0 && !p.Task.Login && !p.Task.Exec && p.state.resolved == "" &&
-		p.Agent.SignedIn(filepath.Join(p.Config.Dirs.Home, p.Agent.State)) {
-		p.Notes = append(p.Notes, fmt.Sprintf("%[1]s is signed in on this host but not in the sandbox; run `agent-container login %[1]s`, "+
-			"or share the host's folder with --agent-state-dir ~/%[2]s", p.Agent.Name, p.Agent.State))
+	if p.Agent != nil && !signedIn && len(passed) == 0 && !p.Task.Login && !p.Task.Exec {
+		p.adviseSignIn()
 	}
 	return nil
+}
+
+func (p *planner) adviseSignIn() {
+	agent := p.Agent
+	switch {
+	case p.state.resolved == "" && agent.SignedIn(filepath.Join(p.Config.Dirs.Home, agent.State)):
+		p.Notes = append(p.Notes, fmt.Sprintf("%[1]s is signed in on this host but not in the sandbox; run `agent-container login %[1]s`, "+
+			"or share the host's folder with --agent-state-dir ~/%[2]s", agent.Name, agent.State))
+	case len(agent.Keys) > 0 && p.Config.Keys != "none":
+		p.SignInHint = fmt.Sprintf("%[1]s has no login and no key; run `agent-container login %[1]s`, or export %[2]s", agent.Name, agent.Keys[0].Name)
+	}
 }
 
 func (p *planner) passKey(key vendors.Key, secret string) error {

@@ -82,6 +82,8 @@ type Plan struct {
 	Writable bool
 	// UsesLogin is set if the agent will use the login in its home rather than a key.
 	UsesLogin bool
+	// SignInHint, if the agent has neither a login nor a key, says how to give it one.
+	SignInHint string
 	// NeedsTerminal is set if the agent was asked for a mode that has no use without one.
 	NeedsTerminal bool
 
