@@ -23,7 +23,7 @@ import (
 
 // zstd packs and reads several times faster than the engine's gzip, at nearly the same size.
 // Small blocks waste less on scattered reads, and the search for duplicates is quadratic in files of one size.
-var zstd = []string{"-comp", "zstd", "-Xcompression-level", "3", "-b", "64K", "-no-duplicates", "-noI"}
+var zstd = []string{"-comp", "zstd", "-Xcompression-level", "2", "-b", "64K", "-no-duplicates", "-noI"}
 
 // gzip is for the engines and kernels that know nothing else.
 var gzip = []string{"-comp", "gzip", "-Xcompression-level", "4", "-no-duplicates"}

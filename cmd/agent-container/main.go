@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/agent-container/agent-container/internal/console"
@@ -21,6 +22,7 @@ func main() {
 	if len(os.Args) == 3 && os.Args[1] == wire.GuestFlag {
 		os.Exit(guest.Main(os.Args[2]))
 	}
+	debug.SetGCPercent(200) // a start then ends before the first collection
 	os.Exit(exitCode(interruptible(), os.Args, console.Standard()))
 }
 

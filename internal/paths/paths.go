@@ -26,37 +26,6 @@ func Rel(path, dir string) string {
 	return filepath.Join(".", strings.TrimPrefix(path, dir))
 }
 
-// Real resolves every symbolic link in path. Parts that do not exist are kept as spelled.
-func Real(path string) string {
-	resolved, _ := Trace(path)
-	return resolved
-}
-
-// Trace is Real, and also returns where each link that it followed lies.
-func Trace(path string) (resolved string, links []string) {
-	const maxLinks = 40 // the kernel's own limit
-	resolved = "/"
-	for rest := path; rest != ""; {
-		var name string
-		name, rest, _ = strings.Cut(rest, "/")
-		next := filepath.Join(resolved, name)
-		if next == resolved {
-			continue
-		}
-		target, err := os.Readlink(next)
-		if err != nil || len(links) == maxLinks {
-			resolved = next
-			continue
-		}
-		links = append(links, next)
-		if filepath.IsAbs(target) {
-			resolved = "/"
-		}
-		rest = target + "/" + rest
-	}
-	return resolved, links
-}
-
 // Exists reports whether anything is at path, a dangling link included.
 func Exists(path string) bool {
 	_, err := os.Lstat(path)

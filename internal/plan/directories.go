@@ -24,7 +24,7 @@ func (p *planner) planDirectories() error {
 			p.Workspace = dir.resolved
 		}
 	}
-	typedReadOnly, typedWritable := reals(cfg.Flags.RODirs), reals(cfg.Flags.RWDirs)
+	typedReadOnly, typedWritable := p.reals(cfg.Flags.RODirs), p.reals(cfg.Flags.RWDirs)
 	for _, entry := range slices.Concat(p.dirs, p.mounts) {
 		mount := backend.Mount{Source: entry.resolved, Target: entry.target, ReadOnly: entry.readOnly, Reason: entry.setting}
 		switch {
@@ -62,16 +62,16 @@ func (p *planner) fromProjectFile(entry listed) bool {
 		})
 }
 
-func reals(spelled []string) (resolved []string) {
+func (p *planner) reals(spelled []string) (resolved []string) {
 	for _, path := range spelled {
-		resolved = append(resolved, paths.Real(path))
+		resolved = append(resolved, p.seen.Real(path))
 	}
 	return resolved
 }
 
 // projectRoots are the directories that relative patterns and auto-run files are looked for in.
 func (p *planner) projectRoots() []string {
-	roots := []string{p.Workdir, paths.Real(p.Config.Dirs.Cwd), paths.Real(filepath.Dir(p.Config.Project.Path))}
+	roots := []string{p.Workdir, p.seen.Real(p.Config.Dirs.Cwd), p.seen.Real(filepath.Dir(p.Config.Project.Path))}
 	for _, entry := range slices.Concat(p.dirs, p.mounts) {
 		roots = append(roots, entry.resolved)
 	}
@@ -90,14 +90,14 @@ func (p *planner) planHidden() error {
 			// The pattern may also be a name that merely holds glob characters.
 			matches := []string{filepath.Join(root, pattern)}
 			// Only ** walks a tree, so only there is it worth asking whether the tree is visible.
-			if !strings.Contains(glob, "**") || p.shown(paths.Real(base)) {
+			if !strings.Contains(glob, "**") || p.shown(p.seen.Real(base)) {
 				found, _ := doublestar.Glob(os.DirFS(base), glob, doublestar.WithNoFollow())
 				for _, name := range found {
 					matches = append(matches, filepath.Join(base, name))
 				}
 			}
 			for _, match := range matches {
-				if resolved := paths.Real(match); paths.Exists(resolved) {
+				if resolved := p.seen.Real(match); paths.Exists(resolved) {
 					p.rules = append(p.rules, rule{path: resolved, effect: hidden, reason: "hide " + pattern})
 				}
 			}

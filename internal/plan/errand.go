@@ -5,6 +5,7 @@ import (
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/paths"
 )
 
 // Errand is a sandbox for the launcher's own work, with no project and no login.
@@ -21,7 +22,7 @@ type Errand struct {
 
 // BuildErrand plans an errand. Its home is in /tmp unless Env says otherwise.
 func BuildErrand(cfg *config.Config, host Host, errand Errand) (*Plan, error) {
-	p := newPlanner(Request{Config: cfg, Host: host}, &Reach{})
+	p := newPlanner(Request{Config: cfg, Host: host}, &Reach{seen: paths.Links{}})
 	p.Home, p.Workdir, p.GPU = "/tmp", "/tmp", errand.GPU
 	if errand.HostImage {
 		p.planHostImage()

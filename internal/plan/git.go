@@ -75,7 +75,7 @@ func (p *planner) planRepository(repo repository, primary bool) {
 	}
 	add := func(effect effect, names ...string) {
 		for _, name := range names {
-			if resolved := paths.Real(name); name != "" && paths.Exists(resolved) {
+			if resolved := p.seen.Real(name); name != "" && paths.Exists(resolved) {
 				p.rules = append(p.rules, rule{path: resolved, effect: effect, reason: "git " + mode})
 			}
 		}
@@ -96,13 +96,13 @@ func (p *planner) planRepository(repo repository, primary bool) {
 	}
 	if primary || p.shown(repo.top) {
 		for _, path := range []string{repo.common, repo.dotGit()} {
-			if !p.shown(path) && paths.Real(path) == path {
+			if !p.shown(path) && p.seen.Real(path) == path {
 				p.add(backend.Mount{Source: path, Target: path, ReadOnly: mode != "write", Reason: "the repository, git " + mode})
 			}
 		}
 	}
 	p.stripCredentials(repo.common)
-	if repo.gitDir != repo.dotGit() && paths.Real(repo.dotGit()) == repo.dotGit() {
+	if repo.gitDir != repo.dotGit() && p.seen.Real(repo.dotGit()) == repo.dotGit() {
 		add(protected, repo.dotGit())
 	}
 	if mode != "write" {
@@ -139,10 +139,10 @@ func (p *planner) protectConfigured(repo repository, settings []hostgit.Setting)
 	hooks, _ := os.ReadDir(filepath.Join(repo.common, "hooks"))
 	for _, hook := range hooks {
 		if hook.Type()&os.ModeSymlink != 0 {
-			p.protect(paths.Real(filepath.Join(repo.common, "hooks", hook.Name())))
+			p.protect(p.seen.Real(filepath.Join(repo.common, "hooks", hook.Name())))
 		}
 	}
-	if resolved := paths.Real(filepath.Join(repo.common, "hooks")); !paths.Within(resolved, repo.common) {
+	if resolved := p.seen.Real(filepath.Join(repo.common, "hooks")); !paths.Within(resolved, repo.common) {
 		p.protect(resolved)
 	}
 }
@@ -159,7 +159,7 @@ func (p *planner) stripCredentials(gitDir string) {
 		name := "git/" + paths.Digest(gitDir)
 		p.Files[name] = clean
 		p.rules = append(p.rules, rule{
-			path: paths.Real(filepath.Join(gitDir, "config")), effect: replaced, source: filesSource + "/" + name, reason: "git config, without its credentials",
+			path: p.seen.Real(filepath.Join(gitDir, "config")), effect: replaced, source: filesSource + "/" + name, reason: "git config, without its credentials",
 		})
 	}
 }
@@ -189,7 +189,7 @@ func (p *planner) removeGit() {
 	const usual = "/usr/bin/git"
 	p.Files["bin/git"] = "#!/bin/sh\necho 'git is switched off in this sandbox (--git hidden)' >&2\nexit 127\n"
 	p.command.prepend("PATH", insideFiles+"/bin")
-	if !p.usesHostImage() || paths.Exists(usual) && paths.Real(usual) == usual {
+	if !p.usesHostImage() || paths.Exists(usual) && p.seen.Real(usual) == usual {
 		p.addOwn(backend.Mount{Source: filesSource + "/bin/git", Target: usual, ReadOnly: true, Reason: "git hidden"})
 	}
 }

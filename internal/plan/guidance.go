@@ -52,7 +52,7 @@ func (p *planner) guidelines() (string, error) {
 
 // readListed reads a file whose text will reach the agent, so it must not be one that the user hides.
 func (p *planner) readListed(path string) (string, error) {
-	resolved := paths.Real(path)
+	resolved := p.seen.Real(path)
 	for _, r := range p.rules {
 		if r.effect >= replaced && paths.Within(resolved, r.path) {
 			return "", fmt.Errorf("%s is covered by %s", path, r.reason)
@@ -80,7 +80,7 @@ func (p *planner) planGuidance() error {
 		return nil
 	}
 	root, name := p.inHome(p.Request, p.Agent.Instructions)
-	if _, links := paths.Trace(filepath.Join(root, name)); len(links) > 0 {
+	if _, links := p.seen.Trace(filepath.Join(root, name)); len(links) > 0 {
 		return nil // nothing can be mounted on a link; the bundled skill says the same
 	}
 	own, err := textfile.ReadIn(root, name, textfile.MiB)

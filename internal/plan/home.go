@@ -57,7 +57,7 @@ func (p *planner) addHomeDir(dir listed, target, reason string) {
 
 // sharesHostState reports whether the agent's folder is the one that it uses on the host too.
 func (p *planner) sharesHostState() bool {
-	return p.state.resolved != "" && p.state.resolved == paths.Real(filepath.Join(p.Config.Dirs.Home, p.Agent.State))
+	return p.state.resolved != "" && p.state.resolved == p.seen.Real(filepath.Join(p.Config.Dirs.Home, p.Agent.State))
 }
 
 // seed pre-answers first-run questions. The host's own settings are not ours to make.

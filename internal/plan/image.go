@@ -101,7 +101,7 @@ func (p *planner) planHostImage() {
 	for _, pattern := range hostSettings {
 		matches, _ := filepath.Glob("/etc/" + pattern)
 		for _, path := range matches {
-			if resolved := paths.Real(path); paths.Exists(resolved) {
+			if resolved := p.seen.Real(path); paths.Exists(resolved) {
 				add(resolved, path)
 			}
 		}

@@ -19,7 +19,7 @@ func (p *planner) inheritTools() {
 		p.Notes = append(p.Notes, "inherit_tools found no loaded module and no active conda or virtual environment")
 	}
 	for _, prefix := range prefixes {
-		resolved := paths.Real(prefix)
+		resolved := p.seen.Real(prefix)
 		if p.shown(resolved) && resolved == prefix {
 			continue
 		}
@@ -45,8 +45,8 @@ func (p *planner) toolPrefixes() []string {
 	env := p.Host.Env
 	found := []string{env["CONDA_PREFIX"], env["VIRTUAL_ENV"]}
 	// The interpreter behind a virtual environment. If the agent can write that link, it is not followed.
-	if venv := env["VIRTUAL_ENV"]; venv != "" && !paths.WithinAny(paths.Real(venv), p.agentWritten) {
-		found = append(found, filepath.Dir(filepath.Dir(paths.Real(filepath.Join(venv, "bin/python")))))
+	if venv := env["VIRTUAL_ENV"]; venv != "" && !paths.WithinAny(p.seen.Real(venv), p.agentWritten) {
+		found = append(found, filepath.Dir(filepath.Dir(p.seen.Real(filepath.Join(venv, "bin/python")))))
 	}
 	for name, value := range env {
 		if strings.HasPrefix(name, "EBROOT") || strings.HasPrefix(name, "CONDA_PREFIX_") && slices.Contains(filepath.SplitList(env["PATH"]), value+"/bin") {
@@ -71,9 +71,9 @@ func (p *planner) toolPrefixes() []string {
 	}
 	var prefixes []string
 	for _, prefix := range slices.Sorted(slices.Values(found)) {
-		resolved, links := paths.Trace(prefix)
+		resolved, links := p.seen.Trace(prefix)
 		planted := slices.ContainsFunc(links, func(link string) bool { return paths.WithinAny(link, p.agentWritten) })
-		if filepath.IsAbs(prefix) && paths.IsDir(resolved) && !planted && !paths.Within(paths.Real(p.Config.Dirs.Home), resolved) &&
+		if filepath.IsAbs(prefix) && paths.IsDir(resolved) && !planted && !paths.Within(p.seen.Real(p.Config.Dirs.Home), resolved) &&
 			!slices.Contains(backend.HostProgramDirs, resolved) && !paths.WithinAny(prefix, prefixes) {
 			prefixes = append(prefixes, filepath.Clean(prefix))
 		}

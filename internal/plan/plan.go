@@ -13,6 +13,7 @@ import (
 	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/gateway"
 	"github.com/agent-container/agent-container/internal/hostgit"
+	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/wire"
 	"github.com/agent-container/agent-container/vendors"
 )
@@ -162,6 +163,8 @@ type planner struct {
 	// protected lists the existing auto-run files, for the agent's instructions.
 	protected []string
 	watched   map[string]bool
+	// seen is not the survey's, since an approval may have taken minutes.
+	seen paths.Links
 	// listedVariables are the values that env_vars and env_files give.
 	listedVariables map[string]string
 	keyArgs         []text
@@ -173,7 +176,7 @@ func newPlanner(request Request, reach *Reach) *planner {
 		Command: wire.Command{Umask: request.Host.Umask, Prepend: map[string]string{}, Append: map[string]string{}},
 		env:     map[string]text{},
 	}
-	return &planner{Plan: p, Request: request, Reach: reach, views: []view{
+	return &planner{Plan: p, Request: request, Reach: reach, seen: paths.Links{}, views: []view{
 		{own: true, Mount: backend.Mount{Source: guestSource, Target: backend.GuestPath, ReadOnly: true, Reason: "the guest"}},
 		{own: true, Mount: backend.Mount{Source: filesSource, Target: insideFiles, ReadOnly: true, Reason: "generated files, and the host's CA bundle"}},
 	}}

@@ -40,7 +40,7 @@ func (p *planner) planProtection() error {
 		if !slices.ContainsFunc(p.views, func(v view) bool {
 			return !v.ReadOnly && (paths.Within(root, v.Source) || paths.Within(v.Source, root))
 		}) ||
-			paths.Within(paths.Real(p.Config.Dirs.Home), root) || isFile(root) {
+			paths.Within(p.seen.Real(p.Config.Dirs.Home), root) || isFile(root) {
 			continue
 		}
 		present := map[string]bool{}
@@ -59,7 +59,7 @@ func (p *planner) planProtection() error {
 	// What the launcher itself will read or run next time.
 	cfg := p.Config
 	for _, path := range slices.Concat([]string{cfg.Project.Path, cfg.Guidelines, cfg.Image, p.Host.Executable}, cfg.EnvFiles) {
-		if resolved := paths.Real(path); filepath.IsAbs(path) && p.writableRoot(resolved) != "" && paths.Exists(resolved) {
+		if resolved := p.seen.Real(path); filepath.IsAbs(path) && p.writableRoot(resolved) != "" && paths.Exists(resolved) {
 			p.rules = append(p.rules, rule{path: resolved, effect: protected, reason: "read by agent-container"})
 		}
 	}
@@ -88,7 +88,7 @@ func (p *planner) skillFolder(skill listed) string {
 // protect makes a path read-only if it exists, and reports at exit if it changes anyway.
 func (p *planner) protect(path string) {
 	p.watch(audit.AutoRun, path)
-	resolved := paths.Real(path)
+	resolved := p.seen.Real(path)
 	if !paths.Exists(resolved) || p.unprotected(path) || paths.Within(p.Workdir, resolved) && resolved != path {
 		return
 	}
@@ -109,7 +109,7 @@ func (p *planner) unprotected(path string) bool {
 		// Naming a file inside a protected directory lifts the directory.
 		matched, _ := doublestar.Match(pattern+"{,/**}", path)
 		return matched || slices.ContainsFunc(p.projectRoots(), func(root string) bool {
-			return paths.Within(paths.Real(filepath.Join(root, strings.TrimPrefix(pattern, "/**/"))), path) || paths.Within(paths.Real(pattern), path)
+			return paths.Within(p.seen.Real(filepath.Join(root, strings.TrimPrefix(pattern, "/**/"))), path) || paths.Within(p.seen.Real(pattern), path)
 		})
 	})
 }

@@ -34,6 +34,7 @@ type Reach struct {
 	// agentWritten holds the directories where links and programs cannot be trusted.
 	agentWritten []string
 	notes        []string
+	seen         paths.Links
 }
 
 // listed is one path from the settings.
@@ -45,14 +46,14 @@ type listed struct {
 	readOnly          bool
 }
 
-func resolve(setting, path string) listed {
-	resolved, links := paths.Trace(path)
+func (r *Reach) resolve(setting, path string) listed {
+	resolved, links := r.seen.Trace(path)
 	return listed{setting: setting, spelled: path, resolved: resolved, links: links}
 }
 
 // Survey resolves the settings' paths. It opens no file, so it can come before approval.
 func Survey(request Request) (*Reach, error) {
-	cfg, r := request.Config, &Reach{}
+	cfg, r := request.Config, &Reach{seen: paths.Links{}}
 	if count := len(cfg.RWDirs) + len(cfg.RODirs) + len(cfg.Mounts) + len(cfg.AuthPaths) + len(cfg.SkillDirs); count > MaxListed {
 		return nil, tooMany(count)
 	}
@@ -62,18 +63,18 @@ func Survey(request Request) (*Reach, error) {
 	}
 	for _, entry := range slices.Concat(r.dirs, r.mounts, []listed{r.home, r.state}) {
 		// The home directory and its parents are never mounted, even if a command is run there.
-		if !entry.readOnly && entry.resolved != "" && !paths.Within(paths.Real(cfg.Dirs.Home), entry.resolved) {
+		if !entry.readOnly && entry.resolved != "" && !paths.Within(r.seen.Real(cfg.Dirs.Home), entry.resolved) {
 			r.agentWritten = append(r.agentWritten, entry.resolved)
 		}
 	}
-	others := []listed{resolve("data_dir", cfg.DataDir), resolve("cache_dir", cfg.CacheDir)}
+	others := []listed{r.resolve("data_dir", cfg.DataDir), r.resolve("cache_dir", cfg.CacheDir)}
 	for setting, values := range map[string][]string{
 		"env_files": cfg.EnvFiles, "guidelines": {cfg.Guidelines}, "image": {cfg.Image, cfg.ToolboxBase},
 		"the CA bundle": {request.Host.CABundle(), request.Host.Env["NODE_EXTRA_CA_CERTS"]},
 	} {
 		for _, value := range values {
 			if filepath.IsAbs(value) {
-				others = append(others, resolve(setting, value))
+				others = append(others, r.resolve(setting, value))
 			}
 		}
 	}
@@ -91,25 +92,25 @@ func tooMany(count int) error {
 
 func (r *Reach) listDirectories(cfg *config.Config) {
 	if !cfg.ListsDirectories() {
-		r.dirs = append(r.dirs, resolve("the current directory", cfg.Dirs.Cwd))
+		r.dirs = append(r.dirs, r.resolve("the current directory", cfg.Dirs.Cwd))
 	}
 	for _, dir := range cfg.RWDirs {
-		r.dirs = append(r.dirs, resolve("rw_dirs", dir))
+		r.dirs = append(r.dirs, r.resolve("rw_dirs", dir))
 	}
 	for _, dir := range cfg.RODirs {
-		entry := resolve("ro_dirs", dir)
+		entry := r.resolve("ro_dirs", dir)
 		entry.readOnly = true
 		r.dirs = append(r.dirs, entry)
 	}
 	if cfg.WorkspaceRoot != "" {
-		workspace := resolve("the workspace", cfg.WorkspaceRoot)
+		workspace := r.resolve("the workspace", cfg.WorkspaceRoot)
 		holder := r.holder(workspace.resolved)
 		workspace.readOnly = holder != nil && holder.readOnly
 		r.dirs = append([]listed{workspace}, r.dirs...)
 	}
 	for _, value := range cfg.Mounts {
 		mount, _ := config.ParseMount(value)
-		entry := resolve("mounts", mount.Source)
+		entry := r.resolve("mounts", mount.Source)
 		entry.target, entry.readOnly = mount.Target, mount.ReadOnly
 		r.mounts = append(r.mounts, entry)
 	}
@@ -127,7 +128,7 @@ func (r *Reach) holder(path string) (innermost *listed) {
 
 // workdir is the workspace; else the current directory, if it is visible; else the first one listed.
 func (r *Reach) workdir(cfg *config.Config) string {
-	if cwd := paths.Real(cfg.Dirs.Cwd); cfg.WorkspaceRoot == "" && r.holder(cwd) != nil {
+	if cwd := r.seen.Real(cfg.Dirs.Cwd); cfg.WorkspaceRoot == "" && r.holder(cwd) != nil {
 		return cwd
 	}
 	return r.dirs[0].resolved
@@ -149,14 +150,14 @@ func (r *Reach) listHome(request Request) error {
 	if agent != nil {
 		name = agent.Name
 		if cfg.AgentStateDir != "" {
-			r.state = resolve("agent_state_dir", cfg.AgentStateDir)
+			r.state = r.resolve("agent_state_dir", cfg.AgentStateDir)
 		}
 	}
-	r.home = resolve("tool_state_dir", HomeDir(cfg, name))
+	r.home = r.resolve("tool_state_dir", HomeDir(cfg, name))
 	for _, path := range cfg.AuthPaths {
-		entry := resolve("auth_paths", path)
+		entry := r.resolve("auth_paths", path)
 		entry.readOnly, entry.target = true, filepath.Join(".agent-auth", filepath.Base(path))
-		for _, home := range []string{paths.Real(cfg.Dirs.Home), cfg.Dirs.Home} {
+		for _, home := range []string{r.seen.Real(cfg.Dirs.Home), cfg.Dirs.Home} {
 			if paths.Within(path, home) {
 				entry.target = paths.Rel(path, home)
 			}
@@ -225,7 +226,7 @@ func (r *Reach) listSkills(request Request) error {
 	}
 	r.notes = append(r.notes, notes...)
 	for _, skill := range found {
-		entry := resolve("skill", skill.Dir)
+		entry := r.resolve("skill", skill.Dir)
 		entry.target, entry.readOnly = skill.Name, true
 		r.skills = append(r.skills, entry)
 	}
@@ -248,7 +249,7 @@ func (r *Reach) findEscapes(cfg *config.Config, others []listed) {
 	}
 	skillRoots := slices.Concat(r.agentWritten, []string{r.workdir(cfg)})
 	for _, dir := range cfg.Project.Settings.SkillDirs {
-		skillRoots = append(skillRoots, paths.Real(dir)) // a clone's links are no more the user's than an agent's
+		skillRoots = append(skillRoots, r.seen.Real(dir)) // a clone's links are no more the user's than an agent's
 	}
 	flags := cfg.Flags
 	typed := slices.Concat(flags.RWDirs, flags.RODirs, flags.SkillDirs, flags.AuthPaths, flags.EnvFiles,
@@ -282,7 +283,7 @@ func (r *Reach) findEscapes(cfg *config.Config, others []listed) {
 // trusted drops from a search path what an agent could have put a program in, such as the project's .venv/bin.
 func (r *Reach) trusted(search string) string {
 	return strings.Join(slices.DeleteFunc(filepath.SplitList(search), func(dir string) bool {
-		resolved, links := paths.Trace(dir)
+		resolved, links := r.seen.Trace(dir)
 		return !filepath.IsAbs(dir) || slices.ContainsFunc(append(links, resolved), func(path string) bool { return paths.WithinAny(path, r.agentWritten) })
 	}), ":")
 }

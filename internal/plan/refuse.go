@@ -49,7 +49,7 @@ func (p *planner) refuse() error {
 	byPath, byID := map[string]string{}, map[fileID]string{}
 	for _, g := range p.guarded() {
 		// Whoever holds a link on the way can aim the path elsewhere.
-		resolved, links := paths.Trace(g.path)
+		resolved, links := p.seen.Trace(g.path)
 		for _, path := range append(links, resolved) {
 			for ; byPath[path] == ""; path = filepath.Dir(path) {
 				byPath[path] = g.what
@@ -59,7 +59,7 @@ func (p *planner) refuse() error {
 			}
 		}
 	}
-	readOnly := reals([]string{p.Config.Dirs.Config, p.Config.Dirs.Approvals})
+	readOnly := p.reals([]string{p.Config.Dirs.Config, p.Config.Dirs.Approvals})
 	private := p.privateDirs()
 
 	var problems []error
@@ -80,7 +80,7 @@ func (p *planner) refuse() error {
 			problem = "would expose the host's processes; leave it out"
 		case !v.ReadOnly && paths.WithinAny(v.Source, readOnly):
 			problem = "is part of agent-container's own config; mount it read-only"
-		case v.Source == paths.Real(p.Config.DataDir) || v.Source == paths.Real(p.Config.CacheDir):
+		case v.Source == p.seen.Real(p.Config.DataDir) || v.Source == p.seen.Real(p.Config.CacheDir):
 			problem = "is also agent-container's data or cache directory; give --data-dir and --cache-dir a subdirectory"
 		case !v.isHome && !v.ReadOnly && paths.WithinAny(v.Source, private), slices.Contains(private, v.Source):
 			problem = "is one of agent-container's own directories; list another"
@@ -103,14 +103,14 @@ func (p *planner) privateDirs() []string {
 	for _, cache := range slices.Compact([]string{p.Config.CacheDir, p.Config.Dirs.Cache}) {
 		dirs = append(dirs, filepath.Join(cache, "agents"), filepath.Join(cache, "images"), filepath.Join(cache, "guest"), filepath.Join(cache, "runs"))
 	}
-	return reals(dirs)
+	return p.reals(dirs)
 }
 
 // coverOwnDirs hides the launcher's directories where a mount holds them. They are
 // created first, so that the agent cannot create them.
 func (p *planner) coverOwnDirs() {
 	cfg := p.Config
-	for _, dir := range reals([]string{cfg.DataDir, cfg.CacheDir, cfg.Dirs.Data, cfg.Dirs.Cache, p.Host.Local, p.home.resolved}) {
+	for _, dir := range p.reals([]string{cfg.DataDir, cfg.CacheDir, cfg.Dirs.Data, cfg.Dirs.Cache, p.Host.Local, p.home.resolved}) {
 		holds := func(v view) bool { return !v.own && v.Source != dir && paths.Within(dir, v.Source) }
 		if slices.ContainsFunc(p.views, holds) {
 			p.Dirs = append(p.Dirs, dir)

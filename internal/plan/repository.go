@@ -23,7 +23,7 @@ func (r repository) dotGit() string { return filepath.Join(r.top, ".git") }
 // findRepository looks in dir and above it. It stops short of the home directory,
 // where a repository would hold the user's dotfiles.
 func (p *planner) findRepository(dir string) (repository, bool) {
-	for home := paths.Real(p.Config.Dirs.Home); !paths.Within(home, dir); dir = filepath.Dir(dir) {
+	for home := p.seen.Real(p.Config.Dirs.Home); !paths.Within(home, dir); dir = filepath.Dir(dir) {
 		if repo, found := p.repositoryAt(dir); found {
 			return repo, true
 		}
@@ -43,7 +43,7 @@ func (p *planner) repositoryAt(top string) (repository, bool) {
 		repo.gitDir, repo.common = repo.dotGit(), repo.dotGit()
 		return repo, true
 	}
-	gitDir := paths.Real(repo.dotGit())
+	gitDir := p.seen.Real(repo.dotGit())
 	if info.Mode().IsRegular() {
 		gitDir = pathInFile(top, ".git", "gitdir:")
 	}
@@ -87,7 +87,7 @@ func (p *planner) submodules(repo repository) (dirs []string) {
 		return nil
 	}
 	for _, setting := range p.Git.Paths(text) {
-		if dir := filepath.Join(repo.top, setting.Value); strings.HasSuffix(setting.Key, ".path") && filepath.IsLocal(setting.Value) && paths.Real(dir) == dir {
+		if dir := filepath.Join(repo.top, setting.Value); strings.HasSuffix(setting.Key, ".path") && filepath.IsLocal(setting.Value) && p.seen.Real(dir) == dir {
 			dirs = append(dirs, dir)
 		}
 	}

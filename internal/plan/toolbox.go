@@ -15,7 +15,7 @@ func (p *planner) planToolbox() {
 	isToolbox := p.Config.Image == toolbox
 	if isToolbox {
 		// Beside the home, not in it, where the agent could put a link in its place.
-		source := filepath.Join(paths.Real(p.Config.DataDir), "homes", p.Config.WorkspaceName, "_venv", paths.Digest(p.home.resolved, p.Config.ToolboxBase, runtime.GOARCH))
+		source := filepath.Join(p.seen.Real(p.Config.DataDir), "homes", p.Config.WorkspaceName, "_venv", paths.Digest(p.home.resolved, p.Config.ToolboxBase, runtime.GOARCH))
 		p.Dirs = append(p.Dirs, source)
 		p.addOwn(backend.Mount{Source: source, Target: venv, Reason: "the toolbox's Python environment"})
 		p.command.set("VIRTUAL_ENV", literal(venv))
