@@ -147,6 +147,12 @@ func (l *Launcher) finishInstall(ctx context.Context, agent *vendors.Agent, imag
 			return "", err
 		}
 	}
+	// An agent that unpacks itself on its first start can do so now, while its directory is writable.
+	for name, value := range agent.Env {
+		if strings.Contains(value, "{{PREFIX}}") {
+			errand.Env[name] = strings.ReplaceAll(value, "{{PREFIX}}", plan.InsideAgent)
+		}
+	}
 	errand.Script, errand.Offline = console.QuoteSh(filepath.Join(plan.InsideAgent, link))+" --version", true
 	output, err := l.Errand(ctx, l.Engine.Start, image, errand)
 	version := regexp.MustCompile(`\d+\.\d+(\.\d+)*(-[\w.]*\w)?`).FindString(output)

@@ -136,7 +136,7 @@ func (p *planner) planCommand() error {
 	if agent != nil {
 		p.command.fill = []string{
 			"{{HOME}}", p.Home, "{{STATE}}", filepath.Join(p.Home, agent.State), "{{WORKSPACE}}", p.Workdir,
-			"{{LOCAL}}", insideLocal,
+			"{{LOCAL}}", insideLocal, "{{PREFIX}}", InsideAgent,
 		}
 	}
 	switch {

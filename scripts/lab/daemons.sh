@@ -28,6 +28,8 @@ stop_daemons() {
 	for ((i = ${#started[@]} - 1; i >= 0; i--)); do
 		kill "${started[i]}" 2>/dev/null && wait "${started[i]}" || true
 	done
+	local pause=$RUN/rootless-podman/libpod/tmp/pause.pid # it holds Podman's user namespace
+	[ ! -e "$pause" ] || kill "$(cat "$pause")" || true
 }
 
 # start NAME COMMAND...
