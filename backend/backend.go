@@ -94,6 +94,14 @@ type Mount struct {
 	Reason   string `json:"reason"`
 }
 
+// Mode is ro or rw.
+func (m Mount) Mode() string {
+	if m.ReadOnly {
+		return "ro"
+	}
+	return "rw"
+}
+
 // Option renders the mount as the value of --mount, which both engines read as CSV.
 func (m Mount) Option() string {
 	fields := []string{"type=bind", "src=" + m.Source, "dst=" + m.Target}

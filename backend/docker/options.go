@@ -84,7 +84,7 @@ func (b *Backend) configure(spec backend.Spec, building bool) (*container.Config
 	for _, m := range mounts {
 		delete(host.Tmpfs, m.Target)
 		if b.misreads(m) {
-			host.Binds = append(host.Binds, m.Source+":"+m.Target+map[bool]string{true: ":ro"}[m.ReadOnly])
+			host.Binds = append(host.Binds, m.Source+":"+m.Target+":"+m.Mode())
 			continue
 		}
 		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: m.Source, Target: m.Target, ReadOnly: m.ReadOnly})

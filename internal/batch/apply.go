@@ -50,7 +50,7 @@ func (b *Batch) Apply(ctx context.Context, l *launch.Launcher, options ApplyOpti
 		return fmt.Errorf("%w\nnothing was changed", err)
 	}
 	if risky := b.autoRun(touched, plan.AutoRunFiles(l.Catalog)); len(risky) > 0 {
-		l.Console.Say("the patches change files that run on the host unasked:%s", launch.Listing(risky))
+		l.Console.Say("the patches change files that run on the host unasked:%s", console.Listing(risky))
 		if !options.Yes && !options.DryRun && (!l.Console.CanAsk() || !l.Console.Confirm(ctx, "Apply them?")) {
 			return errors.New("nothing was changed; read them with `agent-container batch diff`, then apply with --yes")
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/launch"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/slurm"
@@ -106,9 +107,6 @@ type Result struct {
 // Root is where batches are kept.
 func Root(cfg *config.Config) string { return filepath.Join(cfg.DataDir, "batches") }
 
-// Dir is the batch's own directory.
-func (b *Batch) Dir() string { return b.dir }
-
 // Open reads the batch in dir.
 func Open(dir string) (*Batch, error) {
 	b := &Batch{dir: dir}
@@ -150,7 +148,7 @@ func Find(cfg *config.Config, words []string) (*Batch, []string, error) {
 	if others == nil {
 		return nil, nil, fmt.Errorf("there is no batch in %s; start one with `agent-container batch run TASKS.toml`", Root(cfg))
 	}
-	return nil, nil, fmt.Errorf("no batch was run from this directory; name one of:%s", launch.Listing(others))
+	return nil, nil, fmt.Errorf("no batch was run from this directory; name one of:%s", console.Listing(others))
 }
 
 // Select returns the indexes of the named tasks, or of all.

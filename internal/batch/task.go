@@ -95,8 +95,11 @@ func (t *taskRun) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	// Planned once without the copy, whose place depends on the engine that this chooses.
-	if _, err := t.launcher.PlanFrozen(ctx, t.Frozen, r, t.assets()); err != nil {
+	// The copy's place depends on the engine, which must not be looked for where an agent can write.
+	if _, err := t.launcher.Survey(r); err != nil {
+		return err
+	}
+	if err := t.launcher.ChooseEngine(ctx); err != nil {
 		return err
 	}
 	scratch, remove, err := t.launcher.Scratch()

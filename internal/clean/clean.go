@@ -97,7 +97,10 @@ func size(dir string) (total int64) {
 // Run surveys, shows the result, and removes unless this is a dry run.
 func Run(ctx context.Context, l *launch.Launcher, options Options, asJSON bool) (err error) {
 	items := Survey(ctx, l, options)
-	verb := map[bool]string{true: "would remove", false: "removed"}[l.DryRun]
+	verb := "removed"
+	if l.DryRun {
+		verb = "would remove"
+	}
 	var rows [][]string
 	var freed, kept int64
 	for _, item := range items {

@@ -35,3 +35,16 @@ func JSON(out io.Writer, value any) error {
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
 }
+
+// Listing puts names, which an agent may have chosen, on lines of their own.
+func Listing(names []string) string {
+	const shown = 40
+	var out strings.Builder
+	for _, name := range names[:min(len(names), shown)] {
+		out.WriteString("\n  " + Line(name))
+	}
+	if len(names) > shown {
+		fmt.Fprintf(&out, "\n  and %d more", len(names)-shown)
+	}
+	return out.String()
+}

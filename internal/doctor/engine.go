@@ -42,7 +42,7 @@ func (d *doctor) try(ctx context.Context, image string, errand plan.Errand) (str
 }
 
 func (d *doctor) sandbox(ctx context.Context) {
-	wanted := plan.Image(d.Config.Settings, d.Engine.Name)
+	wanted := d.Engine.Image(d.Config.Settings)
 	wanted.CachedOnly = true
 	image, imageErr := d.Engine.Prepare(ctx, wanted)
 
@@ -90,7 +90,10 @@ func (d *doctor) imageContents(ctx context.Context, ref, image string) {
 func (d *doctor) gpu(ctx context.Context, hostImage string) {
 	gpus := d.Host.GPUs()
 	if !gpus.NVIDIA && !gpus.AMD {
-		status := map[bool]Status{true: Fail, false: Skip}[config.On(d.Config.GPU)]
+		status := Skip
+		if config.On(d.Config.GPU) {
+			status = Fail
+		}
 		d.add("gpu", status, "this node has none", "run this inside a job that has one: srun --gpus=1 agent-container doctor")
 		return
 	}

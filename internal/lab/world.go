@@ -153,7 +153,11 @@ type Process struct {
 
 // Command prepares any program, with a timeout.
 func (w *World) Command(argv ...string) *Process {
-	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
+	limit := 10 * time.Minute
+	if _, isBenchmark := w.TB.(*testing.B); isBenchmark {
+		limit = time.Hour // for the engine's pull of the largest image
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	w.TB.Cleanup(cancel)
 	p := &Process{Cmd: exec.CommandContext(ctx, argv[0], argv[1:]...), world: w}
 	p.Dir, p.Env, p.Stdout, p.Stderr, p.WaitDelay = w.Cwd, append(slices.Clone(w.Env), "PWD="+w.Cwd), &p.stdout, &p.stderr, 5*time.Second

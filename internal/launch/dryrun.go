@@ -44,7 +44,7 @@ func list(lists ...[]string) []string { return append([]string{}, slices.Concat(
 func (l *Launcher) describe(sandbox *Sandbox, pending []config.Grant, inv Invocation) description {
 	cfg := l.Config
 	prepared := plan.Prepared{Guest: filepath.Join(l.Cache.Current(l.guestKey()), "guest"), Scratch: filepath.Join(l.scratchBase(), "run-ID")}
-	image := plan.Image(cfg.Settings, l.Engine.Name)
+	image := l.Engine.Image(cfg.Settings)
 	d := description{
 		Engine: l.Engine.Name, EngineReason: l.Engine.Why, Image: image.Ref, Packages: list(cfg.Packages), Workdir: sandbox.Workdir,
 		Variables: sandbox.VariableNames(), Git: cfg.Git, Network: cfg.Network, Keys: cfg.Keys,
@@ -113,7 +113,7 @@ func (d description) write(out io.Writer, asJSON bool) error {
 		if mount.Source != mount.Target && !strings.Contains(mount.Source, "/run-ID/") {
 			reason += ", from " + mount.Source
 		}
-		mounts = append(mounts, []string{"", map[bool]string{true: "ro", false: "rw"}[mount.ReadOnly], mount.Target, reason})
+		mounts = append(mounts, []string{"", mount.Mode(), mount.Target, reason})
 	}
 	_ = console.Table(&text, mounts)
 	section := func(title string, lines ...string) {

@@ -10,6 +10,7 @@ import (
 	"github.com/agent-container/agent-container/backend/apptainer"
 	"github.com/agent-container/agent-container/backend/docker"
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/plan"
 )
 
 // Kind is what the launcher knows of an engine beyond its Backend.
@@ -19,12 +20,14 @@ type Kind struct {
 	args func(*config.Settings) *config.List
 	// isDaemon means that the engine may not see this process's /tmp.
 	isDaemon bool
+	// buildsCheaply means that adding packages to a small image beats pulling a large one.
+	buildsCheaply bool
 }
 
 // Kinds lists the engines in order of preference.
 var Kinds = []Kind{
 	{Name: "apptainer", new: apptainer.New, args: func(s *config.Settings) *config.List { return &s.ApptainerArgs }},
-	{Name: "docker", new: docker.New, args: func(s *config.Settings) *config.List { return &s.DockerArgs }, isDaemon: true},
+	{Name: "docker", new: docker.New, args: func(s *config.Settings) *config.List { return &s.DockerArgs }, isDaemon: true, buildsCheaply: true},
 }
 
 // Engine is the chosen engine, and why.
@@ -32,6 +35,11 @@ type Engine struct {
 	backend.Backend
 	Kind
 	Why string
+}
+
+// Image is the image that settings mean on this engine.
+func (e Engine) Image(settings config.Settings) backend.Image {
+	return plan.Image(settings, e.buildsCheaply)
 }
 
 func (e Engine) rawArgs(cfg *config.Config) []string { return *e.args(&cfg.Settings) }
@@ -57,7 +65,12 @@ func (l *Launcher) Probe(ctx context.Context, kind Kind) (Engine, error) {
 }
 
 // ChooseEngine takes the first engine that the settings allow and that works. A dry run goes on without one.
+// Once there is an engine, it stays.
 func (l *Launcher) ChooseEngine(ctx context.Context) error {
+	if l.Engine.Backend != nil {
+		return nil
+	}
+	var assumed Engine
 	var passedOver []string
 	setting := l.Config.Engine
 	for _, kind := range Kinds {
@@ -72,14 +85,15 @@ func (l *Launcher) ChooseEngine(ctx context.Context) error {
 			l.Engine = engine
 			return nil
 		}
-		if passedOver = append(passedOver, kind.Name+": "+err.Error()); l.Engine.Backend == nil {
-			l.Engine = engine
+		if passedOver = append(passedOver, kind.Name+": "+err.Error()); assumed.Backend == nil {
+			assumed = engine
 		}
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if l.DryRun && l.Engine.Backend != nil {
+	if l.DryRun && assumed.Backend != nil {
+		l.Engine = assumed
 		l.Engine.Why = "assumed, since none works here: " + strings.Join(passedOver, "; ")
 		return nil
 	}

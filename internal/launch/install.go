@@ -42,7 +42,7 @@ func (l *Launcher) PrepareAgent(ctx context.Context, agent *vendors.Agent, image
 	return l.Cache.Ensure(ctx, AgentKey(agent), update, func(out, work string) (string, error) {
 		l.Console.Say("installing %s into %s; this is done once", agent.Title, l.Cache.Dir)
 		version, err := l.install(ctx, agent, image, l.UsesHostImage(), out, work)
-		isDefault := plan.Image(l.Config.Settings, l.Engine.Name).Ref == plan.Image(config.Settings{}, l.Engine.Name).Ref
+		isDefault := l.Engine.Image(l.Config.Settings).Ref == l.Engine.Image(config.Settings{}).Ref
 		if exit, ok := errors.AsType[session.ExitError](err); ok && exit.Code == notFound && !isDefault {
 			l.Console.Say("this image lacks what %s needs to install, so the default image installs it", agent.Name)
 			if image, err = l.PrepareImage(ctx, config.Settings{}, false); err == nil {

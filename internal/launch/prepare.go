@@ -26,7 +26,7 @@ func (l *Launcher) PrepareAll(ctx context.Context, agents []*vendors.Agent, upda
 	if err := l.ChooseEngine(ctx); err != nil {
 		return err
 	}
-	ref := plan.Image(l.Config.Settings, l.Engine.Name).Ref
+	ref := l.Engine.Image(l.Config.Settings).Ref
 	if l.DryRun {
 		l.Console.Say("would prepare %s and %d agent(s) for %s, in %s", ref, len(agents), l.Engine.Name, l.Cache.Dir)
 		return nil
@@ -48,7 +48,7 @@ func (l *Launcher) PrepareAll(ctx context.Context, agents []*vendors.Agent, upda
 
 // UsesHostImage reports whether the run's image is the host's own programs.
 func (l *Launcher) UsesHostImage() bool {
-	return plan.Image(l.Config.Settings, l.Engine.Name).Ref == backend.HostImage
+	return l.Engine.Image(l.Config.Settings).Ref == backend.HostImage
 }
 
 // PrepareImage returns the engine's name for the image that settings mean.
@@ -56,7 +56,7 @@ func (l *Launcher) PrepareImage(ctx context.Context, settings config.Settings, u
 	if _, err := l.prepareGuest(ctx); err != nil {
 		return "", err
 	}
-	image := plan.Image(settings, l.Engine.Name)
+	image := l.Engine.Image(settings)
 	image.Update = update
 	image.Run = func(ctx context.Context, start backend.Starter, script string) error {
 		errand := plan.Errand{Script: script, AsRoot: script != "", Env: l.installerEnv(nil)}

@@ -1,9 +1,6 @@
 package launch
 
 import (
-	"fmt"
-	"strings"
-
 	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/gateway"
@@ -12,10 +9,10 @@ import (
 // report says what the user should look at after a run, and nothing if there is nothing.
 func (l *Launcher) report(found audit.Report, gate *gateway.Gateway) {
 	if len(found.Changed) > 0 {
-		l.Console.Say("these files run on the host unasked, and were created or changed during the run; read them first:%s", Listing(found.Changed))
+		l.Console.Say("these files run on the host unasked, and were created or changed during the run; read them first:%s", console.Listing(found.Changed))
 	}
 	if len(found.SetAside) > 0 {
-		l.Console.Say("git metadata that could run commands appeared or changed, and was set aside; rename it back if it is yours:%s", Listing(found.SetAside))
+		l.Console.Say("git metadata that could run commands appeared or changed, and was set aside; rename it back if it is yours:%s", console.Listing(found.SetAside))
 	}
 	for _, err := range found.Failed {
 		l.Console.Say("do not run git here before you have checked this, which could not be set aside: %s", console.Line(err.Error()))
@@ -28,19 +25,6 @@ func (l *Launcher) report(found audit.Report, gate *gateway.Gateway) {
 		flags = append(flags, "--allow-host "+console.Quote(host))
 	}
 	if len(flags) > 0 {
-		l.Console.Say("the network policy blocked these hosts; allow one with:%s", Listing(flags))
+		l.Console.Say("the network policy blocked these hosts; allow one with:%s", console.Listing(flags))
 	}
-}
-
-// Listing puts names, which an agent may have chosen, on lines of their own.
-func Listing(names []string) string {
-	const shown = 40
-	var out strings.Builder
-	for _, name := range names[:min(len(names), shown)] {
-		out.WriteString("\n  " + console.Line(name))
-	}
-	if len(names) > shown {
-		fmt.Fprintf(&out, "\n  and %d more", len(names)-shown)
-	}
-	return out.String()
 }

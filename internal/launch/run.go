@@ -37,7 +37,7 @@ func (l *Launcher) Run(ctx context.Context, inv Invocation) (int, error) {
 		}
 	}
 	sandbox, err := l.Admit(ctx, request)
-	if err == nil && l.Engine.Backend == nil {
+	if err == nil {
 		err = l.ChooseEngine(ctx)
 	}
 	if err != nil {

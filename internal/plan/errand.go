@@ -30,9 +30,14 @@ func BuildErrand(cfg *config.Config, host Host, errand Errand) (*Plan, error) {
 	for _, mount := range errand.Mounts {
 		p.addOwn(mount)
 	}
-	if p.Network != "host" {
-		p.Network, p.Policy.Any = map[bool]string{true: "none", false: "open"}[errand.Offline], true
+	switch {
+	case p.Network == "host": // the site may allow nothing else
+	case errand.Offline:
+		p.Network = "none"
+	default:
+		p.Network = "open"
 	}
+	p.Policy.Any = true
 	p.planProxy()
 	p.command.set("HOME", literal(p.Home))
 	p.command.set("LANG", literal("C.UTF-8"))

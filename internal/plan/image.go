@@ -40,8 +40,8 @@ func imageName(s config.Settings) string {
 	return s.Image
 }
 
-// Image returns the image that the settings mean on an engine.
-func Image(s config.Settings, engine string) backend.Image {
+// Image returns the image that the settings mean. slim prefers a default that is smaller, but has to be built on.
+func Image(s config.Settings, slim bool) backend.Image {
 	image := backend.Image{Ref: imageName(s)}
 	packages := slices.Clone(s.Packages)
 	switch {
@@ -50,7 +50,7 @@ func Image(s config.Settings, engine string) backend.Image {
 		if image.Ref == "" {
 			image.Ref = slimImage
 		}
-	case image.Ref == "" && engine == "docker":
+	case image.Ref == "" && slim:
 		image.Ref, packages = slimImage, append(packages, "git", "curl", "ca-certificates")
 	case image.Ref == "":
 		image.Ref = fullImage

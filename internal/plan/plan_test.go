@@ -218,7 +218,7 @@ func TestRefusalsNameNextStep(t *testing.T) {
 }
 
 func TestDefaultImages(t *testing.T) {
-	slim, full := Image(config.Settings{}, "docker"), Image(config.Settings{}, "apptainer")
+	slim, full := Image(config.Settings{}, true), Image(config.Settings{}, false)
 	if slim.Ref != "node:24-bookworm-slim" || !strings.HasSuffix(slim.Script, "install_packages 'ca-certificates' 'curl' 'git'\n") || full.Ref != "docker://node:24-bookworm" || full.Script != "" {
 		t.Errorf("got %+v and %+v", slim, full)
 	}
