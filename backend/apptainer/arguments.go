@@ -1,12 +1,15 @@
 package apptainer
 
 import (
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/internal/wire"
 )
+
+const timeZone = "/etc/localtime"
 
 var guestCommand = []string{backend.GuestPath, wire.GuestFlag, wire.OverDescriptor}
 
@@ -18,10 +21,14 @@ func (b *Backend) Describe(image backend.Image, spec backend.Spec) []string {
 
 // arguments translates spec, up to the command. A container that builds an image is root in a writable one.
 func (b *Backend) arguments(spec backend.Spec, building bool) []string {
+	unmounted := "hostfs,cwd,home"
+	if _, err := os.Stat(timeZone); err != nil { // a minimal system has none, and the engine would stop
+		unmounted += "," + timeZone
+	}
 	args := []string{
 		"--quiet", "exec", "--containall", "--no-eval",
 		"--no-init", // the guest is process 1
-		"--no-mount", "hostfs,cwd,home", "--home", spec.Home, "--pwd", "/",
+		"--no-mount", unmounted, "--home", spec.Home, "--pwd", "/",
 		"--workdir", spec.Scratch, // else /tmp holds only 64 MiB
 	}
 	switch {

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 
@@ -95,11 +96,16 @@ func (b *Backend) fetch(ctx context.Context, ref string) error {
 	}
 	err := b.pull(ctx, ref)
 	// With containerd's image store every image has a digest, so only the registry can tell.
-	if absent == nil && errdefs.IsNotFound(err) {
+	if absent == nil && isNotOffered(err) {
 		b.options.Console.Say("no registry offers %s, so the image that is here stays", ref)
 		return nil
 	}
 	return err
+}
+
+// isNotOffered reads the registry's own words too, since Podman passes on nothing else.
+func isNotOffered(err error) bool {
+	return err != nil && (errdefs.IsNotFound(err) || regexp.MustCompile(`(name|manifest) unknown|access to the resource is denied`).MatchString(err.Error()))
 }
 
 func (b *Backend) pull(ctx context.Context, ref string) error {
@@ -195,7 +201,7 @@ func (b *Backend) build(ctx context.Context, base, tag string, wanted backend.Im
 	stopped, failed := b.api.ContainerWait(ctx, builder, container.WaitConditionNotRunning)
 	select {
 	case <-stopped:
-		_, err = b.api.ContainerCommit(ctx, builder, container.CommitOptions{Reference: tag})
+		_, err = b.api.ContainerCommit(ctx, builder, container.CommitOptions{Reference: tag, Config: &container.Config{}}) // Podman needs a body
 	case err = <-failed:
 	}
 	return err

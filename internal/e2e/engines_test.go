@@ -3,12 +3,29 @@ package e2e
 import (
 	"crypto/sha256"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/agent-container/agent-container/internal/lab"
 )
+
+// Tests skip an engine that is missing, so without this the suite could pass having run nothing.
+func TestSomeEngineWorks(t *testing.T) {
+	if !slices.ContainsFunc(lab.Engines, func(engine string) bool { return lab.EngineWorks(t, engine) }) {
+		t.Fatal("no engine works here; `bin/agent-container doctor` says why")
+	}
+}
+
+func TestHostWithNoTimeZoneAsRoot(t *testing.T) {
+	w := on(t, "apptainer")
+	if os.Getuid() != 0 {
+		t.Skip("mounting needs root, as which scripts/test.sh runs this test again")
+	}
+	w.Host(`mkdir "$1/up" "$1/work"
+		unshare -m sh -ec 'mount -t overlay etc -o lowerdir=/etc,upperdir=$0/up,workdir=$0/work /etc; rm -f /etc/localtime; agent-container exec --image host echo runs' "$1"`, w.Outside).OK().Prints("runs\n")
+}
 
 func TestDryRunNeedsNoEngineAndWritesNothing(t *testing.T) {
 	w := on(t, "apptainer")

@@ -78,14 +78,12 @@ var Engines = []string{"apptainer", "docker"}
 
 var engineWorks sync.Map
 
-// NeedEngine asks the product whether the engine works here.
-func NeedEngine(tb testing.TB, engine string) {
-	tb.Helper()
+// EngineWorks asks the product whether the engine works here.
+func EngineWorks(tb testing.TB, engine string) bool {
 	probe, _ := engineWorks.LoadOrStore(engine, sync.OnceValue(func() string {
 		return newWorld(tb, engine).Run("exec", "--dry-run").Stdout
 	}))
-	plan := probe.(func() string)()
-	Need(tb, strings.Contains(plan, " works)"), engine+", or a way to use it,")
+	return strings.Contains(probe.(func() string)(), " works)")
 }
 
 // OnEngines runs test on each engine, in parallel, in a world of its own.

@@ -37,7 +37,7 @@ type World struct {
 // New returns a world that uses an engine, and the lab's image if there is one.
 func New(tb testing.TB, engine string) *World {
 	tb.Helper()
-	NeedEngine(tb, engine)
+	Need(tb, EngineWorks(tb, engine), engine+", or a way to use it,")
 	w := newWorld(tb, engine)
 	w.Setenv("AGENT_CONTAINER_IMAGE=" + DefaultImage(tb, engine))
 	return w
