@@ -80,16 +80,25 @@ func (b *Backend) try(ctx context.Context) (string, error) {
 	return b.version, nil
 }
 
-// checkVersion requires --no-eval, without which the engine runs $(...) in values.
-func checkVersion(line string) error {
-	var product string
+// parseVersion reads the answer to --version; release 104 is 1.4.
+func parseVersion(line string) (product string, release int) {
 	var major, minor int
 	_, _ = fmt.Sscanf(strings.ToLower(line), "%s version %d.%d", &product, &major, &minor)
-	release := major*100 + minor
-	if product == "apptainer" && release >= 101 || strings.HasPrefix(product, "singularity") && release >= 310 {
+	return product, major*100 + minor
+}
+
+// checkVersion requires --no-eval, without which the engine runs $(...) in values.
+func checkVersion(line string) error {
+	if product, release := parseVersion(line); product == "apptainer" && release >= 101 || strings.HasPrefix(product, "singularity") && release >= 310 {
 		return nil
 	}
 	return fmt.Errorf("%q is too old; load Apptainer 1.1 or SingularityCE 3.10, or later", line)
+}
+
+// knowsZstd is false of the engines that take such an image for a corrupt one.
+func (b *Backend) knowsZstd() bool {
+	product, release := parseVersion(b.version)
+	return product == "apptainer" && release >= 104
 }
 
 func (b *Backend) isSingularity() bool {

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/agent-container/agent-container/backend"
@@ -22,14 +23,15 @@ import (
 
 const imageFile = "image.sif"
 
-func cacheKey(ref string, identity ...string) string {
+// cacheKey keeps apart the images of engines that cannot read each other's, since a site may offer both.
+func (b *Backend) cacheKey(ref string, identity ...string) string {
 	readable := strings.Map(func(r rune) rune {
 		if config.IsName("x" + string(r)) {
 			return r
 		}
 		return '-'
 	}, filepath.Base(ref))
-	return fmt.Sprintf("images/%.40s-%s-%s", readable, runtime.GOARCH, paths.Digest(append(identity, ref)...))
+	return fmt.Sprintf("images/%.40s-%s-%s", readable, runtime.GOARCH, paths.Digest(append(identity, ref, strconv.FormatBool(b.knowsZstd()))...))
 }
 
 // uri gives a bare reference the scheme that the engine wants.
@@ -51,21 +53,21 @@ func (b *Backend) expectedPath(image backend.Image) string {
 		return filepath.Join(b.options.Cache.Current(key), imageFile)
 	}
 	if path != backend.HostImage && !config.IsImageFile(path) {
-		path = cached(cacheKey(uri(path)))
+		path = cached(b.cacheKey(uri(path)))
 	}
 	if image.Script != "" {
-		path = cached(builtKey(path, image))
+		path = cached(b.builtKey(path, image))
 	}
 	return path
 }
 
 // builtKey changes with the base image and the script.
-func builtKey(base string, image backend.Image) string {
+func (b *Backend) builtKey(base string, image backend.Image) string {
 	stamp := ""
 	if info, err := os.Stat(base); err == nil {
 		stamp = fmt.Sprint(info.Size(), info.ModTime().Unix())
 	}
-	return cacheKey(image.Ref+"-built", base, stamp, image.Script)
+	return b.cacheKey(image.Ref+"-built", base, stamp, image.Script)
 }
 
 // Prepare implements backend.Backend.
@@ -78,7 +80,7 @@ func (b *Backend) Prepare(ctx context.Context, image backend.Image) (string, err
 	}
 	path := image.Ref
 	if !config.IsImageFile(path) {
-		key := cacheKey(uri(path))
+		key := b.cacheKey(uri(path))
 		dir, err := b.options.Cache.Ensure(ctx, key, image.Update, func(out, work string) (string, error) {
 			return b.pull(ctx, image, key, filepath.Join(out, imageFile), work)
 		})
@@ -90,7 +92,7 @@ func (b *Backend) Prepare(ctx context.Context, image backend.Image) (string, err
 	if err := checkSIF(path); err != nil || image.Script == "" {
 		return path, err
 	}
-	dir, err := b.options.Cache.Ensure(ctx, builtKey(path, image), image.Update, func(out, work string) (string, error) {
+	dir, err := b.options.Cache.Ensure(ctx, b.builtKey(path, image), image.Update, func(out, work string) (string, error) {
 		return strings.ToLower(rand.Text()[:8]), b.build(ctx, image, path, filepath.Join(out, imageFile), work)
 	})
 	return filepath.Join(dir, imageFile), err
@@ -178,11 +180,11 @@ func (b *Backend) stream(ctx context.Context, image backend.Image, ref, key, sif
 	return version, b.checkRuns(ctx, image, sif)
 }
 
-// compression picks zstd if both mksquashfs and the engine know it, which an empty image shows.
+// compression picks zstd if mksquashfs, the engine and whatever mounts for it all know it, which an empty image shows.
 func (b *Backend) compression(ctx context.Context, image backend.Image, work string) ([]string, error) {
 	squash, sif := filepath.Join(work, "empty.squashfs"), filepath.Join(work, "empty.sif")
 	choice, err := b.options.Recall(b.program, "compression", func() (string, error) {
-		if b.squashTar(ctx, squash, zstd, extras(nil).Write) == nil && writeSIF(sif, squash, "") == nil && b.checkRuns(ctx, image, sif) == nil {
+		if b.knowsZstd() && b.squashTar(ctx, squash, zstd, extras(nil).Write) == nil && writeSIF(sif, squash, "") == nil && b.checkRuns(ctx, image, sif) == nil {
 			return "zstd", nil
 		}
 		return "gzip", b.squashTar(ctx, squash, gzip, extras(nil).Write)

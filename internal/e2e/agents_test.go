@@ -34,6 +34,9 @@ var realAgents = []realAgent{
 // withAgent installs an agent, and starts the model. A proxy that refuses everything keeps the agent from every other host.
 func withAgent(w *lab.World, agent realAgent) *fakemodel.Model {
 	w.TB.Helper()
+	if agent.name == "gemini" {
+		lab.Need(w.TB, w.Sh("command -v node").Code == 0, "Node in the image")
+	}
 	w.Run("prepare", agent.name).OK()
 	variables, _ := json.Marshal(append([]string{}, agent.variables...))
 	w.Write(w.Home+"/.config/agent-container/config.toml", "env_vars = "+string(variables))

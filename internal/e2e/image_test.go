@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -31,6 +32,13 @@ func hardLink(name, to string) lab.Entry {
 }
 func symlink(name, to string) lab.Entry {
 	return lab.Entry{Name: name, Type: tar.TypeSymlink, Link: to}
+}
+
+// withSIFs returns a world for a test that runs SIF images. Apptainer's own way to unpack one needs a time zone.
+func withSIFs(t *testing.T) *lab.World {
+	w := on(t, "apptainer")
+	lab.Need(t, lab.HaveFUSE() || w.Host("test -e /etc/localtime").Code == 0, "either /dev/fuse or /etc/localtime")
+	return w
 }
 
 // rootOffset is where a SIF's filesystem starts.
@@ -80,7 +88,7 @@ func TestStreamedImageMatchesPull(t *testing.T) {
 		"linked": {layer(dir("t"), dir("t/real"), symlink("t/lib", "real")), layer(file("t/lib/through", "1"))},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := on(t, "apptainer")
+			w := withSIFs(t)
 			image := lab.Assemble(runtime.GOARCH, layers...)
 			if name == "zstd" {
 				image = mutate.ConfigMediaType(mutate.MediaType(image, types.OCIManifestSchema1), types.OCIConfigJSON)
@@ -105,17 +113,23 @@ func TestStreamedImageMatchesPull(t *testing.T) {
 }
 
 func TestStreamedImageUsesFastestCompression(t *testing.T) {
-	w := on(t, "apptainer")
-	want := "zstd"
-	if engine := planOf(w).EngineReason; strings.Contains(engine, "version 1.1.") || strings.Contains(engine, "version 3.") {
-		want = "gzip"
+	w := withSIFs(t)
+	ref := lab.Push("tiny:packed", layer(file("x", "")))
+	expect := func(compression string) {
+		path := sifOf(w, "--image", ref)
+		w.Host(`unsquashfs -s -o "$2" "$1"`, path, rootOffset(w, path)).OK().Says("Compression " + compression)
 	}
-	path := sifOf(w, "--image", lab.Push("tiny:packed", layer(file("x", ""))))
-	w.Host(`unsquashfs -s -o "$2" "$1"`, path, rootOffset(w, path)).OK().Says("Compression " + want)
+	if !regexp.MustCompile(`singularity|version 1\.[123]\.`).MatchString(planOf(w).EngineReason) {
+		expect("zstd")
+	}
+	// An older engine on the same cache must not be given that image.
+	w.Write(w.Outside+"/apptainer", "#!/bin/sh\n[ \"$1\" != --version ] || exec echo apptainer version 1.3.6\nPATH=${PATH#*:} exec apptainer \"$@\"\n")
+	w.Setenv("PATH=" + w.Outside + ":" + w.Getenv("PATH"))
+	expect("gzip")
 }
 
 func TestPullFallsBackWithOldTools(t *testing.T) {
-	w := on(t, "apptainer")
+	w := withSIFs(t)
 	// The launcher looks beside the engine first; the engine finds the real one.
 	w.Write(w.Outside+"/apptainer", "#!/bin/sh\nPATH=${PATH#*:} exec apptainer \"$@\"\n")
 	w.Write(w.Outside+"/mksquashfs", "#!/bin/sh\necho invalid option -tar; exit 1\n")
@@ -125,7 +139,7 @@ func TestPullFallsBackWithOldTools(t *testing.T) {
 }
 
 func TestSuppliedSIFIsChecked(t *testing.T) {
-	w := on(t, "apptainer")
+	w := withSIFs(t)
 	good := w.Read(sifOf(w, "--image", lab.Push("tiny:sif", layer(file("x", "")))))
 	w.Write("good: a,b.sif", good)
 	w.Run("exec", "--image", "good: a,b.sif", "--", "/.agent-container/guest", "--version").OK()

@@ -65,6 +65,12 @@ func Have(program string) bool {
 	return err == nil
 }
 
+// HaveFUSE reports whether this user may mount with FUSE.
+func HaveFUSE() bool {
+	fuse, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
+	return err == nil && fuse.Close() == nil
+}
+
 // File is a path under the lab's directory, which the test needs.
 func File(tb testing.TB, name string) string {
 	tb.Helper()

@@ -98,11 +98,7 @@ func Image(tb testing.TB, names ...string) string {
 
 // DefaultImage is Debian with Node, or the host image where that is missing or could not be mounted.
 func DefaultImage(tb testing.TB, engine string) string {
-	fuse, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
-	if err == nil {
-		_ = fuse.Close()
-	}
-	if os.Getenv("LAB_HOST_IMAGE") == engine || os.Getenv("CI") != "true" && (err != nil && engine == "apptainer" || !paths.Exists(os.Getenv("LAB")+"/layers/node.tar.gz")) {
+	if os.Getenv("LAB_HOST_IMAGE") == engine || os.Getenv("CI") != "true" && (!HaveFUSE() && engine == "apptainer" || !paths.Exists(os.Getenv("LAB")+"/layers/node.tar.gz")) {
 		return "host"
 	}
 	return Image(tb, "base", "node")
