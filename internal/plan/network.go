@@ -2,10 +2,10 @@ package plan
 
 import (
 	"errors"
-	"os"
 	"strings"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/textfile"
 )
 
 func (p *planner) planNetwork() error {
@@ -61,8 +61,8 @@ func (p *planner) planProxy() {
 
 	// Copied rather than mounted, since each mount adds to the start.
 	trust := func(source, name string, variables ...string) {
-		if certificates, err := os.ReadFile(source); err == nil {
-			p.Files[name] = string(certificates)
+		if certificates, err := textfile.Read(source, 8*textfile.MiB); err == nil {
+			p.Files[name] = certificates
 			for _, variable := range variables {
 				p.command.set(variable, literal(insideFiles+"/"+name))
 			}
