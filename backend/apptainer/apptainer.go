@@ -102,13 +102,15 @@ func (b *Backend) knowsZstd() bool {
 }
 
 func (b *Backend) isSingularity() bool {
-	return strings.HasPrefix(strings.ToLower(b.version), "singularity")
+	product, _ := parseVersion(b.version)
+	return strings.HasPrefix(product, "singularity")
 }
 
 // lacksFUSE reports whether an unprivileged Apptainer could not mount a SIF here.
 func (b *Backend) lacksFUSE() bool {
 	const readWrite = 6
-	return syscall.Access("/dev/fuse", readWrite) != nil && strings.HasPrefix(b.version, "apptainer") &&
+	product, _ := parseVersion(b.version)
+	return syscall.Access("/dev/fuse", readWrite) != nil && product == "apptainer" &&
 		!paths.Exists(filepath.Join(filepath.Dir(paths.Real(b.program)), "../libexec/apptainer/bin/starter-suid"))
 }
 

@@ -3,7 +3,6 @@ package apptainer
 import (
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/internal/wire"
@@ -39,7 +38,7 @@ func (b *Backend) arguments(spec backend.Spec, building bool) []string {
 	case spec.User.UID == 0: // root could otherwise remount a read-only bind
 		args = append(args, "--userns", "--no-privs")
 	}
-	if b.isSingularity() && !strings.Contains(b.version, "version 3.") {
+	if _, release := parseVersion(b.version); b.isSingularity() && release >= 400 {
 		args = append(args, "--no-oci")
 	}
 	if spec.Image != backend.HostImage && !building && b.lacksFUSE() {
