@@ -12,6 +12,7 @@ import (
 
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/host"
 )
 
 // Backend is a container engine.
@@ -37,6 +38,9 @@ type Container interface {
 type Options struct {
 	Cache   cache.Cache
 	Console console.Console
+	// Host is this machine, and Programs the only way to run anything on it.
+	Host     host.Facts
+	Programs host.Programs
 	// Local is a private directory on this node, for scratch and remembered answers.
 	Local string
 	// Remember lets Probe keep its answer in Local.
@@ -80,7 +84,7 @@ type Spec struct {
 	Abandoned   []string
 	Mounts      []Mount // parents before children
 	Home        string
-	User        User
+	User        host.User
 	HostNetwork bool
 	GPU         GPU
 	RawArgs     []string
@@ -111,13 +115,6 @@ func (m Mount) Option() string {
 	var line strings.Builder
 	_ = csv.NewWriter(&line).WriteAll([][]string{fields})
 	return strings.TrimSuffix(line.String(), "\n")
-}
-
-// User is who the command runs as.
-type User struct {
-	Name     string
-	UID, GID int
-	Groups   []int
 }
 
 // GPU is the accelerators to pass in.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
-	"github.com/agent-container/agent-container/internal/wire"
 )
 
 const answerPrefix = "probe-"
@@ -20,7 +20,7 @@ func (o Options) Recall(path, question string, ask func() (string, error)) (stri
 	if err != nil {
 		return "", err
 	}
-	memo := filepath.Join(o.Local, answerPrefix+paths.Digest(path, question, fmt.Sprint(info.ModTime().UnixNano(), info.Size()), wire.Kernel()))
+	memo := filepath.Join(o.Local, answerPrefix+paths.Digest(path, question, fmt.Sprint(info.ModTime().UnixNano(), info.Size()), host.Kernel()))
 	if answer, err := os.ReadFile(memo); err == nil {
 		return string(answer), nil
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
@@ -63,7 +64,7 @@ func (b *Backend) try(ctx context.Context) (string, error) {
 	if err := checkVersion(b.version); err != nil {
 		return "", err
 	}
-	spec := backend.Spec{Image: backend.HostImage, Scratch: scratch, Home: "/home/agent", HostNetwork: true, User: backend.User{UID: os.Getuid()}}
+	spec := backend.Spec{Image: backend.HostImage, Scratch: scratch, Home: "/home/agent", HostNetwork: true, User: host.User{UID: os.Getuid()}}
 	for _, dir := range backend.HostProgramDirs {
 		if info, err := os.Lstat(dir); err == nil && info.IsDir() {
 			spec.Mounts = append(spec.Mounts, backend.Mount{Source: dir, Target: dir, ReadOnly: true})

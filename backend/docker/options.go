@@ -12,6 +12,7 @@ import (
 	"github.com/docker/docker/api/types/mount"
 
 	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/wire"
 )
 
@@ -24,9 +25,9 @@ const (
 func containerName(scratch string) string { return label + "-" + filepath.Base(scratch) }
 
 // user is who to run as. Under a rootless daemon, root inside is the caller outside.
-func (b *Backend) user(spec backend.Spec) backend.User {
+func (b *Backend) user(spec backend.Spec) host.User {
 	if b.is(rootless) {
-		return backend.User{Name: spec.User.Name}
+		return host.User{Name: spec.User.Name}
 	}
 	return spec.User
 }

@@ -6,10 +6,11 @@ import (
 	"testing"
 
 	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/internal/host"
 )
 
 func TestOptionsFollowDaemonAndDevices(t *testing.T) {
-	user := backend.User{Name: "ldap-user", UID: 54321, GID: 100, Groups: []int{7}}
+	user := host.User{Name: "ldap-user", UID: 54321, GID: 100, Groups: []int{7}}
 	for _, c := range []struct {
 		about string
 		gpu   backend.GPU

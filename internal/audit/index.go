@@ -43,7 +43,7 @@ func (a *Audit) checkIndex(report *Report, watch Watch, oldIndex []byte) {
 	if indexIs(a.roots[watch.Root], oldIndex) {
 		return
 	}
-	links := a.git.Gitlinks(watch.Path(), "")
+	links, _ := a.git.Gitlinks(watch.Path(), "")
 	if len(links) == 0 {
 		return
 	}
@@ -52,7 +52,7 @@ func (a *Audit) checkIndex(report *Report, watch Watch, oldIndex []byte) {
 		defer os.Remove(old.Name())
 		_, _ = old.Write(oldIndex)
 		_ = old.Close()
-		before = a.git.Gitlinks(watch.Path(), old.Name())
+		before, _ = a.git.Gitlinks(watch.Path(), old.Name())
 	}
 	root, err := a.root(*watch.Worktree)
 	if err != nil {

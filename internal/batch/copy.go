@@ -48,7 +48,7 @@ git diff --cached --name-only --no-renames "$(cat /baseline/tree)" | wc -l
 )
 
 func (w workCopy) git(ctx context.Context, script string) (string, error) {
-	return w.launcher.Errand(ctx, w.launcher.Engine.Start, w.image, plan.Errand{
+	return w.launcher.HelperRun(ctx, w.launcher.Engine.Start, w.image, plan.HelperRun{
 		HostImage: w.launcher.UsesHostImage(), Offline: true, Script: script,
 		Mounts: []backend.Mount{{Source: w.dir, Target: "/work", ReadOnly: true}, {Source: w.baseline, Target: "/baseline"}},
 	})
@@ -57,7 +57,7 @@ func (w workCopy) git(ctx context.Context, script string) (string, error) {
 // create copies what the plan shows as writable, and records it as the baseline.
 func (w workCopy) create(ctx context.Context, p *plan.Plan) error {
 	mountedOver := map[string]bool{}
-	for _, stub := range p.Stubs {
+	for _, stub := range p.MountPoints {
 		if paths.Within(stub.Root, w.dir) {
 			mountedOver[filepath.Join(paths.Rel(stub.Root, w.dir), stub.Name)] = true
 		}
@@ -78,7 +78,11 @@ func (w workCopy) create(ctx context.Context, p *plan.Plan) error {
 	// A file can be tracked although .gitignore matches it.
 	var tracked strings.Builder
 	if p.GitDir != "" {
-		for _, name := range p.Git.Tracked(p.GitDir) {
+		names, err := p.Git.Tracked(p.GitDir)
+		if err != nil {
+			return err
+		}
+		for _, name := range names {
 			path := filepath.Join(p.GitTop, name)
 			if name = paths.Rel(path, p.Workspace); paths.Within(path, p.Workspace) && copied[name] && !paths.IsDir(filepath.Join(w.dir, name)) {
 				tracked.WriteString(name + "\x00")

@@ -68,7 +68,7 @@ func Create(ctx context.Context, l *launch.Launcher, tasks []Task, elsewhere boo
 			b.AutoRun = append(b.AutoRun, paths.Rel(watch.Path(), b.Workspace))
 		}
 	}
-	if _, err := l.Errand(ctx, l.Engine.Start, b.Assets[tasks[0].Agent].Image, plan.Errand{HostImage: l.UsesHostImage(), Offline: true, Script: "git --version"}); err != nil {
+	if _, err := l.HelperRun(ctx, l.Engine.Start, b.Assets[tasks[0].Agent].Image, plan.HelperRun{HostImage: l.UsesHostImage(), Offline: true, Script: "git --version"}); err != nil {
 		return nil, fmt.Errorf("patches are made by git inside the sandbox, which failed: %s\nadd it with --package git", err.Error())
 	}
 	b.Frozen, b.Program, b.dir = l.Freeze(sandboxes...), l.SharedSelf(), filepath.Join(Root(l.Config), b.ID)

@@ -35,10 +35,10 @@ func (d *doctor) engines(ctx context.Context) bool {
 }
 
 // try runs a script in a sandbox, whose guest checks the mounts and namespaces first.
-func (d *doctor) try(ctx context.Context, image string, errand plan.Errand) (string, error) {
+func (d *doctor) try(ctx context.Context, image string, errand plan.HelperRun) (string, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, time.Minute, errors.New("no answer in a minute; try --image host, which needs no FUSE"))
 	defer cancel()
-	return d.Errand(ctx, d.Engine.Start, image, errand)
+	return d.HelperRun(ctx, d.Engine.Start, image, errand)
 }
 
 func (d *doctor) sandbox(ctx context.Context) {
@@ -49,7 +49,7 @@ func (d *doctor) sandbox(ctx context.Context) {
 	// The host image tells a site's settings from an image's faults.
 	root, err := d.PrepareImage(ctx, config.Settings{Image: backend.HostImage}, false)
 	if err == nil {
-		_, err = d.try(ctx, root, plan.Errand{})
+		_, err = d.try(ctx, root, plan.HelperRun{})
 	}
 	switch {
 	case err != nil && (imageErr != nil || !strings.Contains(err.Error(), "sandbox container")): // some sites allow only SIF images
@@ -73,7 +73,7 @@ func (d *doctor) sandbox(ctx context.Context) {
 
 func (d *doctor) imageContents(ctx context.Context, ref, image string) {
 	script := `for program in bash git curl node; do command -v "$program" >/dev/null || echo "$program"; done`
-	output, err := d.try(ctx, image, plan.Errand{HostImage: d.UsesHostImage(), Offline: true, Script: script})
+	output, err := d.try(ctx, image, plan.HelperRun{HostImage: d.UsesHostImage(), Offline: true, Script: script})
 	missing := strings.Fields(output)
 	switch needed := slices.DeleteFunc(slices.Clone(missing), func(name string) bool { return name == "node" }); {
 	case err != nil:
@@ -88,7 +88,7 @@ func (d *doctor) imageContents(ctx context.Context, ref, image string) {
 }
 
 func (d *doctor) gpu(ctx context.Context, hostImage string) {
-	gpus := d.Host.GPUs()
+	gpus := plan.GPUs(d.Host)
 	if !gpus.NVIDIA && !gpus.AMD {
 		status := Skip
 		if config.On(d.Config.GPU) {
@@ -101,7 +101,7 @@ func (d *doctor) gpu(ctx context.Context, hostImage string) {
 	if gpus.NVIDIA {
 		script = "ls /dev/nvidiactl /dev/nvidia[0-9]* || ls /dev/dxg"
 	}
-	output, err := d.try(ctx, hostImage, plan.Errand{HostImage: true, Offline: true, GPU: gpus, Script: script})
+	output, err := d.try(ctx, hostImage, plan.HelperRun{HostImage: true, Offline: true, GPU: gpus, Script: script})
 	if err != nil {
 		d.add("gpu", Warn, fmt.Sprint("the devices do not arrive: ", err), "on Docker, install the NVIDIA Container Toolkit; on Apptainer, check that nvidia-smi or rocminfo works outside")
 		return

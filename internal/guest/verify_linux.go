@@ -9,12 +9,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/wire"
 )
 
 // verify catches an engine that dropped part of the sandbox, as site settings make it do with only a warning.
 func verify(setup wire.Setup) error {
-	sameKernel := setup.Kernel == wire.Kernel()
+	sameKernel := setup.Kernel == host.Kernel()
 	if setup.HostNetwork != "" && sameKernel && setup.HostNetwork == wire.Network() {
 		return failure{Kind: wire.SharedNetwork}
 	}
@@ -45,7 +46,7 @@ func verifyMount(mount wire.Mount, sameKernel bool) error {
 		sameKernel && mount.Inode != 0 && mount.Inode != stat.Ino {
 		return fmt.Errorf("%s was not mounted as planned; if it was not just replaced, the engine forbids mounts (Apptainer's `user bind control`)", mount.Path)
 	}
-	if !sameKernel && unix.Lstat(filepath.Join(mount.Path, mount.Witness), &stat) != nil {
+	if !sameKernel && unix.Lstat(filepath.Join(mount.Path, mount.ExpectedEntry), &stat) != nil {
 		return fmt.Errorf("%s is not shared with the engine's virtual machine; share it (colima start --mount DIR:w), or move it under your home", mount.Path)
 	}
 	if mount.ReadOnly && fs.Flags&unix.ST_RDONLY == 0 {

@@ -10,7 +10,7 @@ import (
 
 // In a virtual machine, a path that is not shared is mounted all the same, and empty.
 func TestUnsharedPathIsNamed(t *testing.T) {
-	mount := wire.Mount{Path: t.TempDir(), Witness: "file"}
+	mount := wire.Mount{Path: t.TempDir(), ExpectedEntry: "file"}
 	if err := verifyMount(mount, false); err == nil || !strings.Contains(err.Error(), mount.Path+" is not shared") {
 		t.Errorf("an empty mount gives %v", err)
 	}

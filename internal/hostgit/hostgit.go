@@ -3,19 +3,22 @@ package hostgit
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/agent-container/agent-container/internal/host"
 )
 
-// Git is the host's git. With no Program, every answer is empty.
+// Git is the host's git. Where there is none, every answer is empty.
 type Git struct {
-	Program string
-	// MemoDir holds earlier answers, and Remember adds to them.
-	MemoDir  string
+	Programs host.Programs
+	// CacheDir holds earlier answers, and Remember adds to them.
+	CacheDir string
 	Remember bool
 }
 
@@ -71,30 +74,35 @@ func Last(settings []Setting, key string) (value string) {
 
 // Gitlinks lists the submodule paths in an index file, or in the repository's own if that is
 // empty. Host git runs in each of them during `git status`.
-func (g Git) Gitlinks(gitDir, index string) []string { return g.indexed(gitDir, index, "160000 ") }
+func (g Git) Gitlinks(gitDir, index string) ([]string, error) {
+	return g.indexed(gitDir, index, "160000 ")
+}
 
 // Tracked lists the regular files in the index.
-func (g Git) Tracked(gitDir string) []string { return g.indexed(gitDir, "", "100") }
+func (g Git) Tracked(gitDir string) ([]string, error) { return g.indexed(gitDir, "", "100") }
 
-func (g Git) indexed(gitDir, index, mode string) (paths []string) {
-	output, _ := g.run(invocation{gitDir: gitDir, index: index}, "-c", "core.fsmonitor=", "ls-files", "--stage", "-z")
+func (g Git) indexed(gitDir, index, mode string) (paths []string, err error) {
+	output, err := g.run(invocation{gitDir: gitDir, index: index}, "-c", "core.fsmonitor=", "ls-files", "--stage", "-z")
 	for entry := range strings.SplitSeq(output, "\x00") {
 		if _, path, _ := strings.Cut(entry, "\t"); strings.HasPrefix(entry, mode) {
 			paths = append(paths, path)
 		}
 	}
-	return paths
+	return paths, err
 }
+
+// ErrTimeout means that git gave no answer, which is not the same as an empty one.
+var ErrTimeout = errors.New("git on this host did not answer in 20 s; check that `git status` works here, then try again")
 
 type invocation struct{ gitDir, index, input string }
 
 func (g Git) run(in invocation, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, g.Program, args...)
+	cmd := g.Programs.Command(ctx, "git", args...)
 	cmd.Dir, cmd.Stdin = "/", strings.NewReader(in.input)
 	// Inherited variables could aim git at another repository.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
+	cmd.Env = slices.DeleteFunc(cmd.Env, func(variable string) bool {
 		return strings.HasPrefix(variable, "GIT_") && !strings.HasPrefix(variable, "GIT_CONFIG_")
 	})
 	if in.gitDir != "" {
@@ -104,5 +112,11 @@ func (g Git) run(in invocation, args ...string) (string, error) {
 		cmd.Env = append(cmd.Env, "GIT_INDEX_FILE="+in.index)
 	}
 	output, err := cmd.Output()
+	switch {
+	case errors.Is(err, exec.ErrNotFound):
+		return "", nil
+	case ctx.Err() != nil:
+		return "", ErrTimeout
+	}
 	return string(output), err
 }

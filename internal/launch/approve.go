@@ -132,7 +132,7 @@ func (l *Launcher) save(sandbox *Sandbox, settings config.Settings, approved []c
 	}
 	l.Console.Say("saved %s", console.Line(l.Config.Project.Path))
 	// Links in a skill folder need approval once a file names the folder.
-	if after, err := plan.Survey(sandbox.Request); err == nil {
+	if after, err := plan.ResolvePaths(sandbox.Request); err == nil {
 		for _, escape := range after.TypedEscapes {
 			if !slices.Contains(sandbox.Reach.Escapes, escape) {
 				approved = append(approved, escape)

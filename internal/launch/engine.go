@@ -53,7 +53,7 @@ func WithEngineArgs(flags config.Settings, args []string) config.Settings {
 }
 
 func (l *Launcher) backendOptions() backend.Options {
-	return backend.Options{Cache: l.Cache, Console: l.Console, Local: l.Host.Local, Remember: !l.DryRun}
+	return backend.Options{Cache: l.Cache, Console: l.Console, Host: l.Host, Programs: l.Programs, Local: l.Host.Local, Remember: !l.DryRun}
 }
 
 // Probe tries one engine. The engine is usable for Describe even if it does not work.

@@ -10,9 +10,9 @@ import (
 	"github.com/agent-container/agent-container/internal/session"
 )
 
-// Errand runs the launcher's own work in a sandbox, and fails with the end of its output.
-func (l *Launcher) Errand(ctx context.Context, start backend.Starter, image string, errand plan.Errand) (output string, err error) {
-	p, err := plan.BuildErrand(l.Config, l.Host, errand)
+// HelperRun runs the launcher's own work in a sandbox, and fails with the end of its output.
+func (l *Launcher) HelperRun(ctx context.Context, start backend.Starter, image string, errand plan.HelperRun) (output string, err error) {
+	p, err := plan.BuildHelperRun(l.Config, l.Host, errand)
 	if err != nil {
 		return "", err
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/vendors"
@@ -47,7 +48,7 @@ func (l *Launcher) Freeze(sandboxes ...*Sandbox) Frozen {
 		}
 	}
 	for _, sandbox := range sandboxes {
-		for name := range sandbox.Reach.SafePath {
+		for _, name := range host.SearchPaths {
 			if value, set := l.Host.Env[name]; set {
 				frozen.Search[name] = value
 			}

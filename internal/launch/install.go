@@ -58,17 +58,17 @@ func (l *Launcher) PrepareAgent(ctx context.Context, agent *vendors.Agent, image
 }
 
 func (l *Launcher) install(ctx context.Context, agent *vendors.Agent, image string, onHost bool, out, work string) (version string, err error) {
-	errand, needs := l.installErrand(agent, out, work)
+	errand, needs := l.installRun(agent, out, work)
 	if onHost {
 		errand = l.withHostPrograms(errand, needs)
 	}
-	if _, err := l.Errand(ctx, l.Engine.Start, image, errand); err != nil {
+	if _, err := l.HelperRun(ctx, l.Engine.Start, image, errand); err != nil {
 		return "", err
 	}
 	return l.finishInstall(ctx, agent, image, errand, out)
 }
 
-func (l *Launcher) installErrand(agent *vendors.Agent, out, work string) (errand plan.Errand, needs []string) {
+func (l *Launcher) installRun(agent *vendors.Agent, out, work string) (errand plan.HelperRun, needs []string) {
 	script, needs := agent.Install.Script, agent.Install.Needs
 	if agent.Install.NPM != "" {
 		// The platform's package holds the native binary, so no package script has to run.
@@ -81,7 +81,7 @@ func (l *Launcher) installErrand(agent *vendors.Agent, out, work string) (errand
 	}
 	env := l.installerEnv(agent.Install.Env)
 	env["PREFIX"], env["VERSION"], env["HOME"], env["TMPDIR"] = plan.InsideAgent, agent.Version, installerHome, installerHome
-	return plan.Errand{
+	return plan.HelperRun{
 		Script: script, Env: env,
 		Mounts: []backend.Mount{{Source: out, Target: plan.InsideAgent}, {Source: work, Target: installerHome}},
 	}, needs
@@ -108,7 +108,7 @@ func (l *Launcher) installerEnv(more []string) map[string]string {
 }
 
 // withHostPrograms lets the host image use an installer that a module, nvm or conda put on PATH.
-func (l *Launcher) withHostPrograms(errand plan.Errand, needs []string) plan.Errand {
+func (l *Launcher) withHostPrograms(errand plan.HelperRun, needs []string) plan.HelperRun {
 	errand.HostImage = true
 	for _, program := range needs {
 		path, err := exec.LookPath(program)
@@ -126,7 +126,7 @@ func (l *Launcher) withHostPrograms(errand plan.Errand, needs []string) plan.Err
 }
 
 // finishInstall links the binary as bin/NAME, and runs it to learn its version.
-func (l *Launcher) finishInstall(ctx context.Context, agent *vendors.Agent, image string, errand plan.Errand, out string) (string, error) {
+func (l *Launcher) finishInstall(ctx context.Context, agent *vendors.Agent, image string, errand plan.HelperRun, out string) (string, error) {
 	root, err := os.OpenRoot(out)
 	if err != nil {
 		return "", err
@@ -154,7 +154,7 @@ func (l *Launcher) finishInstall(ctx context.Context, agent *vendors.Agent, imag
 		}
 	}
 	errand.Script, errand.Offline = console.QuoteSh(filepath.Join(plan.InsideAgent, link))+" --version", true
-	output, err := l.Errand(ctx, l.Engine.Start, image, errand)
+	output, err := l.HelperRun(ctx, l.Engine.Start, image, errand)
 	version := regexp.MustCompile(`\d+\.\d+(\.\d+)*(-[\w.]*\w)?`).FindString(output)
 	return cmp.Or(version, "unknown-"+strings.ToLower(rand.Text()[:6])), err
 }

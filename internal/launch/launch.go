@@ -9,6 +9,7 @@ import (
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/vendors"
@@ -16,11 +17,12 @@ import (
 
 // Launcher holds what the steps of an invocation share.
 type Launcher struct {
-	Config  *config.Config
-	Catalog vendors.Catalog
-	Console console.Console
-	Host    plan.Host
-	Cache   cache.Cache
+	Config   *config.Config
+	Catalog  vendors.Catalog
+	Console  console.Console
+	Host     host.Facts
+	Cache    cache.Cache
+	Programs host.Programs
 	// Engine is set by ChooseEngine.
 	Engine Engine
 	// DryRun keeps the launcher from writing anything unasked.
@@ -31,12 +33,12 @@ type Launcher struct {
 
 // New inspects the host.
 func New(cfg *config.Config, catalog vendors.Catalog, con console.Console) *Launcher {
-	host := plan.InspectHost(cfg.Dirs, docker.Sockets())
-	if bundle := host.CABundle(); bundle != "" {
+	facts := host.Inspect(cfg.Dirs, docker.Sockets())
+	if bundle := facts.CABundle(); bundle != "" {
 		_ = os.Setenv("SSL_CERT_FILE", bundle) // our own connections trust it too
 	}
 	return &Launcher{
-		Config: cfg, Catalog: catalog, Console: con, Host: host,
+		Config: cfg, Catalog: catalog, Console: con, Host: facts,
 		Cache: cache.Cache{Dir: paths.Real(cfg.CacheDir), Console: con},
 	}
 }
@@ -45,7 +47,7 @@ func New(cfg *config.Config, catalog vendors.Catalog, con console.Console) *Laun
 type Sandbox struct {
 	*plan.Plan
 	Request plan.Request
-	Reach   *plan.Reach
+	Reach   *plan.ResolvedPaths
 }
 
 // Request starts a request for this launcher's settings and host.
@@ -54,17 +56,18 @@ func (l *Launcher) Request(agent *vendors.Agent, task plan.Task) plan.Request {
 }
 
 // Survey resolves the request's paths. From then on this process finds no program where an agent can write.
-func (l *Launcher) Survey(request plan.Request) (*plan.Reach, error) {
+func (l *Launcher) Survey(request plan.Request) (*plan.ResolvedPaths, error) {
 	if err := l.checkLocal(); err != nil {
 		return nil, err
 	}
-	reach, err := plan.Survey(request)
+	reach, err := plan.ResolvePaths(request)
 	if err != nil {
 		return nil, err
 	}
-	for name, safe := range reach.SafePath {
+	l.Programs = reach.Programs
+	for _, name := range host.SearchPaths {
 		if os.Getenv(name) != "" {
-			_ = os.Setenv(name, safe)
+			_ = os.Setenv(name, reach.Programs.Getenv(name))
 		}
 	}
 	return reach, nil
@@ -79,7 +82,7 @@ func (l *Launcher) Plan(request plan.Request) (*Sandbox, error) {
 	return build(request, reach)
 }
 
-func build(request plan.Request, reach *plan.Reach) (*Sandbox, error) {
+func build(request plan.Request, reach *plan.ResolvedPaths) (*Sandbox, error) {
 	p, err := plan.Build(request, reach)
 	return &Sandbox{Plan: p, Request: request, Reach: reach}, err
 }

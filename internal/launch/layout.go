@@ -31,8 +31,8 @@ func (l *Launcher) layOut(p *plan.Plan, prepared plan.Prepared, run *scratch) er
 	if err := writeFiles(prepared.FilesDir(), p.Files); err != nil {
 		return l.ExplainScratch(err)
 	}
-	var temporary []plan.Stub
-	for _, stub := range p.Stubs {
+	var temporary []plan.MountPoint
+	for _, stub := range p.MountPoints {
 		stub.Root = prepared.Source(stub.Root)
 		created, err := makeStub(stub)
 		if !stub.Keep && len(created) > 0 {
@@ -68,7 +68,7 @@ func writeFiles(dir string, files map[string]string) error {
 }
 
 // makeStub creates a mount point where the agent may have written, and returns each part that it created.
-func makeStub(stub plan.Stub) (created []plan.Stub, err error) {
+func makeStub(stub plan.MountPoint) (created []plan.MountPoint, err error) {
 	root, err := os.OpenRoot(stub.Root)
 	if err != nil {
 		return nil, err
@@ -81,7 +81,7 @@ func makeStub(stub plan.Stub) (created []plan.Stub, err error) {
 		info, err := root.Lstat(name)
 		if errors.Is(err, fs.ErrNotExist) && !stub.MustExist {
 			if err = create(root, name, wantDir); err == nil {
-				created = append(created, plan.Stub{Root: stub.Root, Name: name, IsDir: wantDir})
+				created = append(created, plan.MountPoint{Root: stub.Root, Name: name, IsDir: wantDir})
 				continue
 			} else if errors.Is(err, fs.ErrExist) { // another run was quicker
 				info, err = root.Lstat(name)
@@ -113,7 +113,7 @@ func create(root *os.Root, name string, isDir bool) error {
 }
 
 // removeStubs removes only what is still empty.
-func removeStubs(stubs []plan.Stub) {
+func removeStubs(stubs []plan.MountPoint) {
 	for _, stub := range slices.Backward(stubs) {
 		root, err := os.OpenRoot(stub.Root)
 		if err != nil {

@@ -59,13 +59,13 @@ func (l *Launcher) PrepareImage(ctx context.Context, settings config.Settings, u
 	image := l.Engine.Image(settings)
 	image.Update = update
 	image.Run = func(ctx context.Context, start backend.Starter, script string) error {
-		errand := plan.Errand{Script: script, AsRoot: script != "", Env: l.installerEnv(nil)}
+		errand := plan.HelperRun{Script: script, AsRoot: script != "", Env: l.installerEnv(nil)}
 		if script == "" {
-			_, err := l.Errand(ctx, start, "", errand)
+			_, err := l.HelperRun(ctx, start, "", errand)
 			return err
 		}
 		l.Console.Say("adding packages to %s; this is done once", image.Ref)
-		if _, err := l.Errand(ctx, start, "", errand); err != nil {
+		if _, err := l.HelperRun(ctx, start, "", errand); err != nil {
 			// Flattened, so that the script's exit code does not become ours.
 			return fmt.Errorf("cannot add packages to %s: %s\ncheck the names given to --package, and this host's way to the package mirrors", image.Ref, err.Error())
 		}

@@ -116,13 +116,13 @@ func lockDir(dir string) (*os.File, error) {
 }
 
 // recordStubs notes the mount points to remove, so that the next run can if we are killed.
-func (s *scratch) recordStubs(stubs []plan.Stub) error {
+func (s *scratch) recordStubs(stubs []plan.MountPoint) error {
 	record, _ := json.Marshal(stubs)
 	return os.WriteFile(filepath.Join(s.dir, stubRecord), record, 0o600)
 }
 
 func (s *scratch) remove() {
-	var stubs []plan.Stub
+	var stubs []plan.MountPoint
 	if record, err := os.ReadFile(filepath.Join(s.dir, stubRecord)); err == nil && json.Unmarshal(record, &stubs) == nil {
 		removeStubs(stubs)
 	}

@@ -38,6 +38,12 @@ func IsDir(path string) bool {
 	return err == nil && info.IsDir()
 }
 
+// IsFile reports whether path is absolute and leads to a regular file.
+func IsFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && filepath.IsAbs(path)
+}
+
 // Digest is a short name, safe in a path, for the given values.
 func Digest(values ...string) string {
 	sum := sha256.Sum256([]byte(strings.Join(values, "\x00")))

@@ -243,14 +243,14 @@ func (p *planner) planStubs(mounts table) {
 		}
 		name, generated := strings.CutPrefix(mount.Source, filesSource+"/")
 		_, generatedFile := p.Files[name]
-		stub := Stub{
+		stub := MountPoint{
 			Root: parent.Source, Name: paths.Rel(target, parent.Target),
 			IsDir:     generated && !generatedFile || slices.Contains(p.Dirs, mount.Source) || paths.IsDir(mount.Source),
 			MustExist: parent.ReadOnly && !strings.HasPrefix(parent.Source, filesSource),
 		}
 		inHome := paths.Within(parent.Source, p.home.resolved) || paths.Within(parent.Source, p.state.resolved)
 		stub.Keep = strings.HasPrefix(parent.Source, filesSource) || inHome && (stub.IsDir || generated)
-		p.Stubs = append(p.Stubs, stub)
+		p.MountPoints = append(p.MountPoints, stub)
 		if inHome { // or a concurrent run could swap a directory on the way for a link
 			mounts.pin(mount)
 		}

@@ -29,7 +29,7 @@ func (p *planner) planGit() error {
 		primary := p.GitTop == "" && paths.Within(p.Workdir, repo.top)
 		p.planRepository(repo, primary)
 		if primary || p.writableRoot(repo.top) != "" {
-			settings := p.Git.Settings(repo.gitDir, repo.common)
+			settings, _ := p.Git.Settings(repo.gitDir, repo.common)
 			p.protectConfigured(repo, settings)
 			if primary {
 				identity, p.GitDir, p.GitTop = settings, repo.gitDir, repo.top
@@ -52,7 +52,7 @@ func (p *planner) planGit() error {
 		if found {
 			visit(repo)
 		}
-		if (!found || repo.top != dir) && !isFile(dir) {
+		if (!found || repo.top != dir) && !paths.IsFile(dir) {
 			p.watch(audit.DotGit, filepath.Join(dir, ".git"))
 		}
 	}
@@ -61,7 +61,7 @@ func (p *planner) planGit() error {
 		return nil
 	}
 	if p.GitTop == "" {
-		identity = p.Git.Settings("", "")
+		identity, _ = p.Git.Settings("", "")
 	}
 	p.passIdentity(identity)
 	return nil

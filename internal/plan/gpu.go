@@ -8,6 +8,7 @@ import (
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
@@ -20,7 +21,7 @@ func (p *planner) planGPU() error {
 	if !config.On(p.Config.GPU) && (p.Config.GPU != nil || allocated == "" && env["SLURM_GPUS_ON_NODE"] == "") {
 		return nil
 	}
-	p.GPU = p.Host.GPUs()
+	p.GPU = GPUs(p.Host)
 	if !p.GPU.NVIDIA && !p.GPU.AMD {
 		if p.Config.GPU == nil || p.Elsewhere || p.Task.HomeOnly {
 			return nil
@@ -41,7 +42,7 @@ func (p *planner) planGPU() error {
 }
 
 // GPUs says which makers' devices this host has.
-func (h Host) GPUs() backend.GPU {
+func GPUs(h host.Facts) backend.GPU {
 	return backend.GPU{
 		NVIDIA: paths.Exists(filepath.Join(h.Devices, "nvidiactl")) || paths.Exists(filepath.Join(h.Devices, "dxg")), // dxg is WSL2's
 		AMD:    paths.Exists(filepath.Join(h.Devices, "kfd")),

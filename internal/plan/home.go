@@ -32,7 +32,7 @@ func (p *planner) planHome() error {
 	if p.state.resolved != "" {
 		p.addHomeDir(p.state, filepath.Join(p.Home, agent.State), p.state.setting)
 	} else {
-		p.Stubs = append(p.Stubs, Stub{Root: p.home.resolved, Name: agent.State, IsDir: true, Keep: true})
+		p.MountPoints = append(p.MountPoints, MountPoint{Root: p.home.resolved, Name: agent.State, IsDir: true, Keep: true})
 	}
 	for name, value := range agent.Env {
 		p.command.set(name, template(value))

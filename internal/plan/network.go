@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/textfile"
 )
 
@@ -73,7 +74,7 @@ func (p *planner) planProxy() {
 		trust(bundle, "ca.pem",
 			"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "CONDA_SSL_VERIFY")
 	}
-	if extra := p.Host.Env["NODE_EXTRA_CA_CERTS"]; extra != bundle && isFile(extra) {
+	if extra := p.Host.Env["NODE_EXTRA_CA_CERTS"]; extra != bundle && paths.IsFile(extra) {
 		trust(extra, "node-ca.pem", "NODE_EXTRA_CA_CERTS")
 	}
 }

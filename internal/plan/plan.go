@@ -4,7 +4,6 @@ package plan
 
 import (
 	"errors"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/gateway"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/wire"
@@ -38,7 +38,7 @@ type Request struct {
 	Config  *config.Config
 	Catalog vendors.Catalog
 	Agent   *vendors.Agent // nil for a sandbox with none
-	Host    Host
+	Host    host.Facts
 	Task    Task
 	// Copy, if set, stands in for the workspace, and every other directory is read-only.
 	Copy string
@@ -55,16 +55,16 @@ type Plan struct {
 	Mounts []backend.Mount // parents before children
 	// Files are generated for the run. A name that ends in a slash is a directory.
 	Files map[string]string
-	// Dirs are private host directories to create, Seeds are first-run answers, and Stubs are mount points.
-	Dirs  []string
-	Seeds []Seed
-	Stubs []Stub
+	// Dirs are private host directories to create, Seeds are first-run answers, and MountPoints are mount points.
+	Dirs        []string
+	Seeds       []Seed
+	MountPoints []MountPoint
 	// Setup is what the home still needs before the run.
 	Setup []Step
 
 	Home, Workdir string // inside
 	Workspace     string // the host directory that holds Workdir
-	User          backend.User
+	User          host.User
 	GPU           backend.GPU
 
 	Network   string
@@ -101,8 +101,8 @@ type Step struct {
 	Done Seed // written once it has succeeded
 }
 
-// Stub is a mount point inside another mount.
-type Stub struct {
+// MountPoint is a mount point inside another mount.
+type MountPoint struct {
 	Root, Name string
 	IsDir      bool
 	// Keep leaves it after the run: removing it would unmount it in other runs that share the home.
@@ -156,7 +156,7 @@ func (p *Plan) Spec(prepared Prepared) backend.Spec {
 type planner struct {
 	*Plan
 	Request
-	*Reach
+	*ResolvedPaths
 	// views are the mounts that were asked for; rules refine what they show.
 	views []view
 	rules []rule
@@ -170,22 +170,22 @@ type planner struct {
 	keyArgs         []text
 }
 
-func newPlanner(request Request, reach *Reach) *planner {
+func newPlanner(request Request, reach *ResolvedPaths) *planner {
 	p := &Plan{Files: map[string]string{}, User: request.Host.User, Network: request.Config.Network}
 	p.command = command{
 		Command: wire.Command{Umask: request.Host.Umask, Prepend: map[string]string{}, Append: map[string]string{}},
 		env:     map[string]text{},
 	}
-	return &planner{Plan: p, Request: request, Reach: reach, seen: paths.Links{}, views: []view{
+	return &planner{Plan: p, Request: request, ResolvedPaths: reach, seen: paths.Links{}, views: []view{
 		{own: true, Mount: backend.Mount{Source: guestSource, Target: backend.GuestPath, ReadOnly: true, Reason: "the guest"}},
 		{own: true, Mount: backend.Mount{Source: filesSource, Target: insideFiles, ReadOnly: true, Reason: "generated files, and the host's CA bundle"}},
 	}}
 }
 
-// Build plans a run within reach, which Survey returned for the same request.
-func Build(request Request, reach *Reach) (*Plan, error) {
+// Build plans a run within reach, which ResolvePaths returned for the same request.
+func Build(request Request, reach *ResolvedPaths) (*Plan, error) {
 	p := newPlanner(request, reach)
-	p.Notes, p.Git = reach.notes, hostgit.Git{Program: lookPath("git", reach.SafePath["PATH"]), MemoDir: request.Host.Local, Remember: request.Remember}
+	p.Notes, p.Git = reach.notes, hostgit.Git{Programs: reach.Programs, CacheDir: request.Host.Local, Remember: request.Remember}
 	steps := []func() error{
 		p.planImage, p.planDirectories, p.planHome, p.planTools, p.planGit, p.planProtection,
 		p.planNetwork, p.planVariables, p.planKeys, p.planCommand, p.planGuidance, p.arrange,
@@ -207,16 +207,6 @@ func (p *planner) planTools() error {
 	}
 	p.planToolbox()
 	return p.planGPU()
-}
-
-// lookPath is exec.LookPath on a given search path.
-func lookPath(name, search string) string {
-	for _, dir := range filepath.SplitList(search) {
-		if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
-			return filepath.Join(dir, name)
-		}
-	}
-	return ""
 }
 
 // limited joins errors, and counts those past the first screenful.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/vendors"
 )
@@ -26,7 +27,7 @@ func TestMain(m *testing.M) {
 type fixture struct {
 	root    string
 	catalog vendors.Catalog
-	host    Host
+	host    host.Facts
 }
 
 // newFixture lays out names below a root. "a>b" is a link, and a trailing slash a directory.
@@ -45,7 +46,7 @@ func newFixture(t *testing.T, names ...string) *fixture {
 		}
 	}
 	f.catalog, _ = vendors.Load(f.root)
-	f.host = Host{Env: map[string]string{}, Local: f.root + "/tmp/local", Devices: f.root + "/dev", Sockets: []string{f.root + "/run/docker.sock"}}
+	f.host = host.Facts{Env: map[string]string{}, Local: f.root + "/tmp/local", Devices: f.root + "/dev", Sockets: []string{f.root + "/run/docker.sock"}}
 	return f
 }
 
@@ -61,7 +62,7 @@ func (f *fixture) plan(flags config.Settings, task Task) (*Plan, error) {
 	if flags.Agent != "" {
 		request.Agent, _ = f.catalog.Get(flags.Agent)
 	}
-	reach, err := Survey(request)
+	reach, err := ResolvePaths(request)
 	if err != nil {
 		return nil, err
 	}

@@ -40,7 +40,7 @@ func (p *planner) planProtection() error {
 		if !slices.ContainsFunc(p.views, func(v view) bool {
 			return !v.ReadOnly && (paths.Within(root, v.Source) || paths.Within(v.Source, root))
 		}) ||
-			paths.Within(p.seen.Real(p.Config.Dirs.Home), root) || isFile(root) {
+			paths.Within(p.seen.Real(p.Config.Dirs.Home), root) || paths.IsFile(root) {
 			continue
 		}
 		present := map[string]bool{}

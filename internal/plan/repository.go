@@ -61,7 +61,8 @@ func (p *planner) repositoryAt(top string) (repository, bool) {
 
 func (p *planner) submoduleWorktree(gitDir string) string {
 	text, _ := textfile.ReadIn(gitDir, "config", textfile.MiB)
-	return from(gitDir, hostgit.Last(p.Git.Paths(text), "core.worktree"))
+	settings, _ := p.Git.Paths(text)
+	return from(gitDir, hostgit.Last(settings, "core.worktree"))
 }
 
 // pathInFile reads a file that holds one path, relative to its own directory.
@@ -86,7 +87,8 @@ func (p *planner) submodules(repo repository) (dirs []string) {
 	if err != nil {
 		return nil
 	}
-	for _, setting := range p.Git.Paths(text) {
+	settings, _ := p.Git.Paths(text)
+	for _, setting := range settings {
 		if dir := filepath.Join(repo.top, setting.Value); strings.HasSuffix(setting.Key, ".path") && filepath.IsLocal(setting.Value) && p.seen.Real(dir) == dir {
 			dirs = append(dirs, dir)
 		}

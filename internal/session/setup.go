@@ -6,12 +6,13 @@ import (
 	"syscall"
 
 	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/wire"
 )
 
 // setup tells the guest what it should find. Raw engine options may change anything, so with them it checks nothing.
 func (s *Session) setup() wire.Setup {
-	setup := wire.Setup{Kernel: wire.Kernel()}
+	setup := wire.Setup{Kernel: host.Kernel()}
 	for _, listener := range s.Plan.Listeners {
 		setup.Listen = append(setup.Listen, listener.Port)
 	}
@@ -43,7 +44,7 @@ func expectation(mount backend.Mount) wire.Mount {
 		}
 		defer dir.Close()
 		if names, _ := dir.Readdirnames(1); len(names) == 1 {
-			expected.Witness = filepath.Base(names[0])
+			expected.ExpectedEntry = filepath.Base(names[0])
 		}
 		if info, err = os.Lstat(mount.Source); err != nil {
 			return expected

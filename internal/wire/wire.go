@@ -33,10 +33,10 @@ type Setup struct {
 
 // Mount is what the guest should find at a path.
 type Mount struct {
-	Path     string
-	ReadOnly bool
-	Inode    uint64 // of a directory; 0 for a file
-	Witness  string // a name in the directory
+	Path          string
+	ReadOnly      bool
+	Inode         uint64 // of a directory; 0 for a file
+	ExpectedEntry string // a name in the directory
 }
 
 // Command is the launcher's second message. With no Argv the run ends at once.
@@ -85,12 +85,6 @@ type Event struct {
 	Text  string
 	Code  int
 	Ports []uint16
-}
-
-// Kernel identifies this boot of this kernel.
-func Kernel() string {
-	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return string(id)
 }
 
 // Network identifies this process's network namespace.

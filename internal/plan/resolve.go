@@ -7,9 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/skills"
 )
@@ -17,14 +17,14 @@ import (
 // MaxListed is the most directories, mounts and skills that a run may have.
 const MaxListed = 1000
 
-// Reach is the host paths that the settings name, with their links followed.
-type Reach struct {
+// ResolvedPaths is the host paths that the settings name, with their links followed.
+type ResolvedPaths struct {
 	// Escapes are the paths that lead elsewhere through a link that an agent could have left.
 	Escapes []config.Grant
 	// TypedEscapes are those of them that were given by flag.
 	TypedEscapes []config.Grant
-	// SafePath holds PATH and LD_LIBRARY_PATH without the directories that an agent can write to.
-	SafePath map[string]string
+	// Programs runs nothing from where an agent can write.
+	Programs host.Programs
 	// Fingerprint changes when a path comes to lead somewhere else.
 	Fingerprint string
 
@@ -46,14 +46,14 @@ type listed struct {
 	readOnly          bool
 }
 
-func (r *Reach) resolve(setting, path string) listed {
+func (r *ResolvedPaths) resolve(setting, path string) listed {
 	resolved, links := r.seen.Trace(path)
 	return listed{setting: setting, spelled: path, resolved: resolved, links: links}
 }
 
-// Survey resolves the settings' paths. It opens no file, so it can come before approval.
-func Survey(request Request) (*Reach, error) {
-	cfg, r := request.Config, &Reach{seen: paths.Links{}}
+// ResolvePaths resolves the settings' paths. It opens no file, so it can come before approval.
+func ResolvePaths(request Request) (*ResolvedPaths, error) {
+	cfg, r := request.Config, &ResolvedPaths{seen: paths.Links{}}
 	if count := len(cfg.RWDirs) + len(cfg.RODirs) + len(cfg.Mounts) + len(cfg.AuthPaths) + len(cfg.SkillDirs); count > MaxListed {
 		return nil, tooMany(count)
 	}
@@ -82,7 +82,7 @@ func Survey(request Request) (*Reach, error) {
 		return nil, err
 	}
 	r.findEscapes(cfg, others)
-	r.SafePath = map[string]string{"PATH": r.trusted(request.Host.Env["PATH"]), "LD_LIBRARY_PATH": r.trusted(request.Host.Env["LD_LIBRARY_PATH"])}
+	r.Programs = request.Host.Programs(r.agentWritten)
 	return r, nil
 }
 
@@ -90,7 +90,7 @@ func tooMany(count int) error {
 	return fmt.Errorf("%d paths and skills are listed and the limit is %d; list a parent directory instead", count, MaxListed)
 }
 
-func (r *Reach) listDirectories(cfg *config.Config) {
+func (r *ResolvedPaths) listDirectories(cfg *config.Config) {
 	if !cfg.ListsDirectories() {
 		r.dirs = append(r.dirs, r.resolve("the current directory", cfg.Dirs.Cwd))
 	}
@@ -117,7 +117,7 @@ func (r *Reach) listDirectories(cfg *config.Config) {
 }
 
 // holder returns the innermost listed directory that holds a real path.
-func (r *Reach) holder(path string) (innermost *listed) {
+func (r *ResolvedPaths) holder(path string) (innermost *listed) {
 	for i, dir := range r.dirs {
 		if paths.Within(path, dir.resolved) && (innermost == nil || len(dir.resolved) >= len(innermost.resolved)) {
 			innermost = &r.dirs[i]
@@ -127,7 +127,7 @@ func (r *Reach) holder(path string) (innermost *listed) {
 }
 
 // workdir is the workspace; else the current directory, if it is visible; else the first one listed.
-func (r *Reach) workdir(cfg *config.Config) string {
+func (r *ResolvedPaths) workdir(cfg *config.Config) string {
 	if cwd := r.seen.Real(cfg.Dirs.Cwd); cfg.WorkspaceRoot == "" && r.holder(cwd) != nil {
 		return cwd
 	}
@@ -145,7 +145,7 @@ func HomeDir(cfg *config.Config, agent string) string {
 	return filepath.Join(cfg.DataDir, "homes", cfg.WorkspaceName, agent)
 }
 
-func (r *Reach) listHome(request Request) error {
+func (r *ResolvedPaths) listHome(request Request) error {
 	cfg, agent, name := request.Config, request.Agent, ""
 	if agent != nil {
 		name = agent.Name
@@ -176,7 +176,7 @@ func (r *Reach) listHome(request Request) error {
 	return nil
 }
 
-func (r *Reach) checkExist() error {
+func (r *ResolvedPaths) checkExist() error {
 	var problems []error
 	for _, entry := range slices.Concat(r.dirs, r.mounts, r.auth) {
 		info, err := os.Stat(entry.resolved)
@@ -193,19 +193,19 @@ func (r *Reach) checkExist() error {
 }
 
 // inHome returns the host directory that holds a path in the agent's home, and its name there.
-func (r *Reach) inHome(request Request, name string) (root, rest string) {
+func (r *ResolvedPaths) inHome(request Request, name string) (root, rest string) {
 	if state := filepath.Clean(request.Agent.State); r.state.resolved != "" && paths.Within(name, state) {
 		return r.state.resolved, paths.Rel(name, state)
 	}
 	return r.home.resolved, name
 }
 
-func (r *Reach) homePath(request Request, name string) string {
+func (r *ResolvedPaths) homePath(request Request, name string) string {
 	root, rest := r.inHome(request, name)
 	return filepath.Join(root, rest)
 }
 
-func (r *Reach) listSkills(request Request) error {
+func (r *ResolvedPaths) listSkills(request Request) error {
 	cfg := request.Config
 	for _, dir := range cfg.SkillDirs {
 		if !paths.IsDir(dir) {
@@ -233,7 +233,7 @@ func (r *Reach) listSkills(request Request) error {
 	return nil
 }
 
-func (r *Reach) findEscapes(cfg *config.Config, others []listed) {
+func (r *ResolvedPaths) findEscapes(cfg *config.Config, others []listed) {
 	untrusted := func(entry listed, roots []string) bool {
 		return slices.ContainsFunc(entry.links, func(link string) bool { return paths.WithinAny(link, roots) })
 	}
@@ -278,12 +278,4 @@ func (r *Reach) findEscapes(cfg *config.Config, others []listed) {
 		}
 	}
 	r.Fingerprint = paths.Digest(slices.Sorted(slices.Values(destinations))...)
-}
-
-// trusted drops from a search path what an agent could have put a program in, such as the project's .venv/bin.
-func (r *Reach) trusted(search string) string {
-	return strings.Join(slices.DeleteFunc(filepath.SplitList(search), func(dir string) bool {
-		resolved, links := r.seen.Trace(dir)
-		return !filepath.IsAbs(dir) || slices.ContainsFunc(append(links, resolved), func(path string) bool { return paths.WithinAny(path, r.agentWritten) })
-	}), ":")
 }

@@ -5,11 +5,12 @@ import (
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
-// Errand is a sandbox for the launcher's own work, with no project and no login.
-type Errand struct {
+// HelperRun is a sandbox for the launcher's own work, with no project and no login.
+type HelperRun struct {
 	HostImage bool
 	Offline   bool
 	Mounts    []backend.Mount
@@ -20,9 +21,9 @@ type Errand struct {
 	GPU       backend.GPU
 }
 
-// BuildErrand plans an errand. Its home is in /tmp unless Env says otherwise.
-func BuildErrand(cfg *config.Config, host Host, errand Errand) (*Plan, error) {
-	p := newPlanner(Request{Config: cfg, Host: host}, &Reach{seen: paths.Links{}})
+// BuildHelperRun plans an errand. Its home is in /tmp unless Env says otherwise.
+func BuildHelperRun(cfg *config.Config, facts host.Facts, errand HelperRun) (*Plan, error) {
+	p := newPlanner(Request{Config: cfg, Host: facts}, &ResolvedPaths{seen: paths.Links{}})
 	p.Home, p.Workdir, p.GPU = "/tmp", "/tmp", errand.GPU
 	if errand.HostImage {
 		p.planHostImage()

@@ -3,6 +3,7 @@ package hostgit
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -16,8 +17,8 @@ import (
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
-// memo is an answer, which holds while the files behind it keep their stamps.
-type memo struct {
+// cachedAnswer is an answer, which holds while the files behind it keep their stamps.
+type cachedAnswer struct {
 	Stamps   map[string]string
 	Settings []Setting
 }
@@ -32,18 +33,23 @@ func stamp(path string) string {
 }
 
 // recall spares a repeat run from starting git. Only the keys that planning reads are kept, so no credential is.
-func (g Git) recall(key string, files []string, ask func() ([]Setting, error)) []Setting {
-	path := filepath.Join(g.MemoDir, "git-"+paths.Digest(g.Program, key))
-	var m memo
-	if content, err := os.ReadFile(path); g.MemoDir != "" && err == nil && json.Unmarshal(content, &m) == nil &&
+func (g Git) recall(key string, files []string, ask func() ([]Setting, error)) ([]Setting, error) {
+	program, _ := g.Programs.Find("git")
+	files = append(files, program)
+	path := filepath.Join(g.CacheDir, "git-"+paths.Digest(program, key))
+	var m cachedAnswer
+	if content, err := os.ReadFile(path); g.CacheDir != "" && err == nil && json.Unmarshal(content, &m) == nil &&
 		!slices.ContainsFunc(slices.Collect(maps.Keys(m.Stamps)), func(file string) bool { return stamp(file) != m.Stamps[file] }) {
-		return m.Settings
+		return m.Settings, nil
 	}
-	m = memo{Stamps: map[string]string{}}
+	m = cachedAnswer{Stamps: map[string]string{}}
 	for _, file := range files {
 		m.Stamps[file] = stamp(file)
 	}
 	settings, err := ask()
+	if errors.Is(err, ErrTimeout) {
+		return nil, err
+	}
 	for _, setting := range settings {
 		for _, file := range []string{setting.File, setting.Included()} {
 			if _, stamped := m.Stamps[file]; !stamped && filepath.IsAbs(file) {
@@ -57,15 +63,15 @@ func (g Git) recall(key string, files []string, ask func() ([]Setting, error)) [
 	if content, _ := json.Marshal(m); err == nil && g.Remember {
 		_ = renameio.WriteFile(path, content, 0o600) // at worst we ask again
 	}
-	return m.Settings
+	return m.Settings, nil
 }
 
 // Settings lists the identity, and the settings that name programs or files, that apply in
 // a work tree's gitDir or, if that is empty, outside any repository.
-func (g Git) Settings(gitDir, common string) []Setting {
+func (g Git) Settings(gitDir, common string) ([]Setting, error) {
 	home := os.Getenv("HOME")
 	files := []string{
-		g.Program, cmp.Or(os.Getenv("GIT_CONFIG_SYSTEM"), "/etc/gitconfig"), cmp.Or(os.Getenv("GIT_CONFIG_GLOBAL"), home+"/.gitconfig"),
+		cmp.Or(os.Getenv("GIT_CONFIG_SYSTEM"), "/etc/gitconfig"), cmp.Or(os.Getenv("GIT_CONFIG_GLOBAL"), home+"/.gitconfig"),
 		cmp.Or(os.Getenv("XDG_CONFIG_HOME"), home+"/.config") + "/git/config",
 	}
 	if gitDir != "" { // an include may depend on the branch
@@ -74,7 +80,7 @@ func (g Git) Settings(gitDir, common string) []Setting {
 	overrides := slices.DeleteFunc(os.Environ(), func(variable string) bool { return !strings.HasPrefix(variable, "GIT_CONFIG_") })
 	return g.recall(fmt.Sprint(files, overrides), files, func() ([]Setting, error) {
 		output, err := g.run(invocation{gitDir: gitDir}, "config", "--list", "--null", "--show-origin")
-		if err != nil {
+		if err != nil && !errors.Is(err, ErrTimeout) {
 			output, _ = g.run(invocation{}, "config", "--list", "--null", "--show-origin")
 		}
 		return parse(output), err
@@ -82,6 +88,6 @@ func (g Git) Settings(gitDir, common string) []Setting {
 }
 
 // Paths lists the settings that name files in the text of one config file.
-func (g Git) Paths(text string) []Setting {
+func (g Git) Paths(text string) ([]Setting, error) {
 	return g.recall(text, nil, func() ([]Setting, error) { return g.Parse(text) })
 }

@@ -1,7 +1,12 @@
-package plan
+// Package host reads the facts about this machine, once, and runs its programs safely.
+// Nothing here changes the process's environment or umask.
+package host
 
 import (
 	"cmp"
+	"context"
+	"crypto/x509"
+	"fmt"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -9,19 +14,25 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/moby/sys/mountinfo"
 
-	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
-// Host is the facts about this machine that planning depends on.
-type Host struct {
+// User is who the launcher runs as.
+type User struct {
+	Name     string
+	UID, GID int
+	Groups   []int
+}
+
+// Facts are what planning needs to know about this machine.
+type Facts struct {
+	// Env is as the user has it. To run a program, use Programs.
 	Env        map[string]string
-	User       backend.User
+	User       User
 	Umask      int
 	Executable string
 	// AccountHome is the home in the passwd file, which need not be $HOME.
@@ -36,18 +47,17 @@ type Host struct {
 	Devices string
 }
 
-// InspectHost gathers the facts.
-func InspectHost(dirs config.Dirs, engineSockets []string) Host {
-	host := Host{Env: map[string]string{}, Filesystems: map[string]string{}, Devices: "/dev"}
+// Inspect gathers the facts.
+func Inspect(dirs config.Dirs, engineSockets []string) Facts {
+	host := Facts{Env: map[string]string{}, Filesystems: map[string]string{}, Devices: "/dev"}
 	for _, variable := range os.Environ() {
 		name, value, _ := strings.Cut(variable, "=")
 		host.Env[name] = value
 	}
-	host.Umask = syscall.Umask(0o077)
-	syscall.Umask(host.Umask)
+	host.Umask = readUmask()
 	host.Executable, _ = os.Executable()
 
-	host.User = backend.User{UID: os.Getuid(), GID: os.Getgid()}
+	host.User = User{UID: os.Getuid(), GID: os.Getgid()}
 	groups, _ := os.Getgroups()
 	host.User.Groups = slices.DeleteFunc(groups, func(group int) bool { return group == host.User.GID })
 	// A static binary cannot see LDAP users, so the variables stand in.
@@ -75,6 +85,19 @@ func InspectHost(dirs config.Dirs, engineSockets []string) Host {
 	return host
 }
 
+// readUmask avoids the umask call, which reads by setting, and so races with every other goroutine.
+func readUmask() int {
+	status, _ := os.ReadFile("/proc/self/status")
+	_, digits, found := strings.Cut(string(status), "\nUmask:")
+	if !found { // macOS, and Linux before 4.7
+		answer, _ := Programs{}.Command(context.Background(), "/bin/sh", "-c", "umask").Output()
+		digits = string(answer)
+	}
+	umask := 0o077
+	_, _ = fmt.Sscanf(digits, "%o", &umask)
+	return umask
+}
+
 // schedulerSecrets lists what would let the agent submit a job, which would run unconfined.
 func schedulerSecrets(env map[string]string) []string {
 	secrets, _ := filepath.Glob("/run/slurm*/sack.socket") // Slurm's own replacement for munge
@@ -99,16 +122,16 @@ func schedulerSecrets(env map[string]string) []string {
 }
 
 // Filesystem returns the type of the filesystem that holds a real path.
-func (h Host) Filesystem(path string) string {
-	for h.Filesystems[path] == "" && path != "/" {
+func (f Facts) Filesystem(path string) string {
+	for f.Filesystems[path] == "" && path != "/" {
 		path = filepath.Dir(path)
 	}
-	return h.Filesystems[path]
+	return f.Filesystems[path]
 }
 
 // OnNetwork reports whether a real path is on a filesystem where SQLite's locking is unsafe.
-func (h Host) OnNetwork(path string) bool {
-	kind := strings.TrimPrefix(h.Filesystem(path), "fuse.")
+func (f Facts) OnNetwork(path string) bool {
+	kind := strings.TrimPrefix(f.Filesystem(path), "fuse.")
 	return slices.Contains([]string{
 		"nfs", "nfs4", "lustre", "gpfs", "beegfs", "panfs", "ceph", "ceph-fuse", "glusterfs", "wekafs",
 		"cifs", "smb3", "smbfs", "afs", "9p", "sshfs", "dvs", "daos", "pvfs2",
@@ -116,19 +139,29 @@ func (h Host) OnNetwork(path string) bool {
 }
 
 // CABundle is the file of certificates that the host trusts, or "".
-func (h Host) CABundle() string {
+func (f Facts) CABundle() string {
 	for _, path := range []string{
-		h.Env["SSL_CERT_FILE"], h.Env["CURL_CA_BUNDLE"], h.Env["REQUESTS_CA_BUNDLE"],
+		f.Env["SSL_CERT_FILE"], f.Env["CURL_CA_BUNDLE"], f.Env["REQUESTS_CA_BUNDLE"],
 		"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
 	} {
-		if isFile(path) {
+		if paths.IsFile(path) {
 			return path
 		}
 	}
 	return ""
 }
 
-func isFile(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular() && filepath.IsAbs(path)
+// RootCAs is what the launcher's own connections trust. It is nil where Go finds the bundle by itself.
+func (f Facts) RootCAs() *x509.CertPool {
+	bundle := f.CABundle()
+	if bundle == "" || bundle != f.Env["CURL_CA_BUNDLE"] && bundle != f.Env["REQUESTS_CA_BUNDLE"] {
+		return nil
+	}
+	pool, err := x509.SystemCertPool()
+	if err != nil {
+		pool = x509.NewCertPool()
+	}
+	certificates, _ := os.ReadFile(bundle)
+	pool.AppendCertsFromPEM(certificates)
+	return pool
 }
