@@ -70,7 +70,7 @@ func TestLayers(t *testing.T) {
 	t.Setenv("SCRATCH", "/scratch")
 	c := load(t, dirs, "network = 'host'\nkeys = 'broker'\ngit = ''\nro_dirs = ['~/p', '$SCRATCH/a$$b']\ncli_options = ['p']\ndata_dir = 'd'", Settings{Role: "coder", RODirs: List{"f"}})
 	got := []any{c.Git, c.Network, c.Keys, c.Role, c.RODirs, c.CLIOptions, c.CacheDir}
-	want := []any{"hidden", "host", "inside", "coder", List{dirs.Config + "/u", dirs.Home + "/p", "/scratch/a$b", dirs.Cwd + "/f"}, List{"p"}, dirs.Cwd + "/d/cache"}
+	want := []any{GitHidden, NetworkHost, KeysInside, RoleCoder, List{dirs.Config + "/u", dirs.Home + "/p", "/scratch/a$b", dirs.Cwd + "/f"}, List{"p"}, dirs.Cwd + "/d/cache"}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
@@ -318,8 +318,8 @@ func FuzzValues(f *testing.F) {
 		if host, _, err := ParseHost(value); err == nil && strings.ContainsAny(host, " /\n\x1b") {
 			t.Errorf("accepted the host %q", host)
 		}
-		if host, inside, err := ParsePorts(value); err == nil && (host == 0 || inside == 0) {
-			t.Error("accepted port 0")
+		if ports, err := ParsePorts(value); err == nil && (ports.Host == 0 || ports.Inside == 0) || ports.String() != value {
+			t.Errorf("%q became %#v", value, ports)
 		}
 		if groups, err := splitVolumes(value); err == nil && strings.ReplaceAll(strings.Join(groups, ""), ":", "") != strings.ReplaceAll(value, ":", "") {
 			t.Errorf("lost something in %q", groups)

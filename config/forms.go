@@ -88,7 +88,7 @@ func (d setting) normalize(value string, from origin) (string, error) {
 		_, _, err := ParseHost(word)
 		return word, err
 	case "ports":
-		_, _, err := ParsePorts(word)
+		_, err := ParsePorts(word)
 		return word, err
 	}
 	return value, nil
@@ -189,33 +189,6 @@ func (o origin) portablePath(path string) string {
 	return strings.ReplaceAll(path, "$", "$$")
 }
 
-// Mount is a value of the mounts setting.
-type Mount struct {
-	Source, Target string
-	ReadOnly       bool
-}
-
-// ParseMount reads SRC:DST[:ro]. Either path may hold colons, since DST starts at the first ":/".
-func ParseMount(value string) (Mount, error) {
-	rest, readOnly := strings.CutSuffix(value, ":ro")
-	if !readOnly {
-		rest = strings.TrimSuffix(rest, ":rw")
-	}
-	source, target, found := strings.Cut(rest, ":/")
-	return Mount{Source: source, Target: filepath.Clean("/" + target), ReadOnly: readOnly},
-		expect(found && source != "", value, "SRC:DST or SRC:DST:ro with an absolute DST")
-}
-
-func (m Mount) String() string {
-	switch {
-	case m.ReadOnly:
-		return m.Source + ":" + m.Target + ":ro"
-	case strings.HasSuffix(m.Target, ":ro") || strings.HasSuffix(m.Target, ":rw"):
-		return m.Source + ":" + m.Target + ":rw"
-	}
-	return m.Source + ":" + m.Target
-}
-
 // ParseHost reads a value of allow_hosts. Port 0 stands for every port.
 func ParseHost(value string) (host string, port uint16, err error) {
 	host = strings.Trim(value, "[]")
@@ -227,17 +200,6 @@ func ParseHost(value string) (host string, port uint16, err error) {
 	_, notAddress := netip.ParseAddr(host)
 	valid := err == nil && (notAddress == nil || isToken(strings.TrimPrefix(host, "*."), ".-_"))
 	return host, port, expect(valid, value, "a host name, *.suffix or address, with an optional :port")
-}
-
-// ParsePorts reads PORT or HOST_PORT:INSIDE_PORT.
-func ParsePorts(value string) (host, inside uint16, err error) {
-	first, second, found := strings.Cut(value, ":")
-	if !found {
-		second = first
-	}
-	host, hostErr := parsePort(first)
-	inside, insideErr := parsePort(second)
-	return host, inside, expect(hostErr == nil && insideErr == nil, value, "PORT or HOST_PORT:INSIDE_PORT, each from 1 to 65535")
 }
 
 func parsePort(digits string) (uint16, error) {

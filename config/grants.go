@@ -19,14 +19,14 @@ type Grant struct {
 	ID string `json:"id"`
 	// Text completes "the project asks to".
 	Text string `json:"text"`
-	// broader holds the IDs of grants that include this one, so that narrowing does not ask.
+	// broader holds the IDs of grants that include this one, so asking for less needs no new approval.
 	broader string
 }
 
 // linkPrefix marks the grants that depend on a run's flags rather than on the file.
 const linkPrefix = "link-"
 
-// LinkGrant is leave to follow a link to destination.
+// LinkGrant is permission to follow a link to destination.
 func LinkGrant(text, destination string, readOnly bool) Grant {
 	grant := newGrant(text, destination, strconv.FormatBool(readOnly))
 	grant.ID = linkPrefix + grant.ID

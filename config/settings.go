@@ -6,8 +6,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-
-	"github.com/alecthomas/kong"
 )
 
 // Settings declares every setting once: flag, file key, and how it is treated.
@@ -25,27 +23,27 @@ type Settings struct {
 	Engine string `key:"engine" modes:"auto,apptainer,docker" base:"auto" trust:"harmless" options:"first" group:"run" placeholder:"NAME" help:"auto, apptainer or docker."`
 	Image  string `key:"image" form:"image" trust:"approve" asks:"use the image" options:"first" group:"run" placeholder:"REF" help:"A registry reference, a .sif file, toolbox or host."`
 
-	RWDirs        List   `key:"rw_dirs" form:"path" trust:"outside" asks:"read and write" options:"first" name:"rw-dir" group:"files" placeholder:"DIR" help:"Directory the agent may change."`
-	RODirs        List   `key:"ro_dirs" form:"path" trust:"outside" asks:"read" options:"first" name:"ro-dir" group:"files" placeholder:"DIR" help:"Directory the agent may read."`
-	Mounts        List   `key:"mounts" form:"mount" trust:"outside" asks:"mount" options:"first" name:"mount" group:"files" placeholder:"SRC:DST[:ro]" help:"Show a path under another name."`
-	SkillDirs     List   `key:"skill_dirs" form:"path" trust:"outside" asks:"read skills from" options:"first" name:"skill-dir" group:"files" placeholder:"DIR" help:"A skill, or a folder of skills."`
-	AuthPaths     List   `key:"auth_paths" form:"path" trust:"outside" asks:"read credentials from" options:"first" name:"auth-path" group:"files" placeholder:"PATH" help:"Credentials to show, read-only, in the agent's home."`
-	WorkspaceRoot string `key:"workspace_root" form:"path" trust:"outside" asks:"start in, and read and write" options:"first" kong:"-"`
-	Git           string `key:"git" modes:"hidden,read-only,write" base:"read-only" trust:"mode" asks:"set git access to" group:"files" placeholder:"MODE" help:"read-only, write or hidden."`
-	Hide          List   `key:"hide" form:"pattern" trust:"restriction" options:"first" group:"files" placeholder:"GLOB" help:"Cover matching paths, such as .env."`
-	Unprotect     List   `key:"unprotect" form:"pattern" trust:"approve" asks:"let the agent change the auto-run file" group:"files" placeholder:"GLOB" help:"Leave a protected file writable."`
+	RWDirs        List      `key:"rw_dirs" form:"path" trust:"outside" asks:"read and write" options:"first" name:"rw-dir" group:"files" placeholder:"DIR" help:"Directory the agent may change."`
+	RODirs        List      `key:"ro_dirs" form:"path" trust:"outside" asks:"read" options:"first" name:"ro-dir" group:"files" placeholder:"DIR" help:"Directory the agent may read."`
+	Mounts        MountList `key:"mounts" form:"mount" trust:"outside" asks:"mount" options:"first" name:"mount" group:"files" placeholder:"SRC:DST[:ro]" help:"Show a path under another name."`
+	SkillDirs     List      `key:"skill_dirs" form:"path" trust:"outside" asks:"read skills from" options:"first" name:"skill-dir" group:"files" placeholder:"DIR" help:"A skill, or a folder of skills."`
+	AuthPaths     List      `key:"auth_paths" form:"path" trust:"outside" asks:"read credentials from" options:"first" name:"auth-path" group:"files" placeholder:"PATH" help:"Credentials to show, read-only, in the agent's home."`
+	WorkspaceRoot string    `key:"workspace_root" form:"path" trust:"outside" asks:"start in, and read and write" options:"first" kong:"-"`
+	Git           GitMode   `key:"git" modes:"hidden,read-only,write" base:"read-only" trust:"mode" asks:"set git access to" group:"files" placeholder:"MODE" help:"read-only, write or hidden."`
+	Hide          List      `key:"hide" form:"pattern" trust:"restriction" options:"first" group:"files" placeholder:"GLOB" help:"Cover matching paths, such as .env."`
+	Unprotect     List      `key:"unprotect" form:"pattern" trust:"approve" asks:"let the agent change the auto-run file" group:"files" placeholder:"GLOB" help:"Leave a protected file writable."`
 
-	Network    string `key:"network" modes:"none,allowlist,open,host" base:"open" trust:"mode" asks:"set the network to" group:"network" placeholder:"MODE" help:"open, allowlist, none or host."`
-	AllowHosts List   `key:"allow_hosts" form:"host" trust:"approve" asks:"connect to" name:"allow-host" group:"network" placeholder:"HOST[:PORT]" help:"Allow a name, *.suffix or address."`
-	Publish    List   `key:"publish" form:"ports" trust:"approve" asks:"listen on this host's port" group:"network" placeholder:"[HOST:]PORT" help:"Reach a port inside from the host's loopback."`
-	HostPorts  List   `key:"host_ports" form:"ports" trust:"approve" asks:"connect to this host's port" name:"host-port" group:"network" placeholder:"PORT[:INSIDE]" help:"Reach a host loopback port from inside."`
-	Keys       string `key:"keys" modes:"none,broker,inside" base:"broker" trust:"mode" asks:"set API keys to" group:"network" placeholder:"MODE" help:"broker (keys stay on the host), inside or none."`
-	EnvVars    List   `key:"env_vars" form:"variable" trust:"approve" asks:"pass in the variable" options:"first" name:"env-var" group:"network" placeholder:"NAME[=VALUE]" help:"Pass a variable in."`
-	EnvFiles   List   `key:"env_files" form:"path" trust:"content" asks:"pass in the variables of" name:"env-file" group:"network" placeholder:"FILE" help:"Pass in the variables of a Docker env file."`
+	Network    NetworkMode `key:"network" modes:"none,allowlist,open,host" base:"open" trust:"mode" asks:"set the network to" group:"network" placeholder:"MODE" help:"open, allowlist, none or host."`
+	AllowHosts List        `key:"allow_hosts" form:"host" trust:"approve" asks:"connect to" name:"allow-host" group:"network" placeholder:"HOST[:PORT]" help:"Allow a name, *.suffix or address."`
+	Publish    PortList    `key:"publish" form:"ports" trust:"approve" asks:"listen on this host's port" group:"network" placeholder:"[HOST:]PORT" help:"Reach a port inside from the host's loopback."`
+	HostPorts  PortList    `key:"host_ports" form:"ports" trust:"approve" asks:"connect to this host's port" name:"host-port" group:"network" placeholder:"PORT[:INSIDE]" help:"Reach a host loopback port from inside."`
+	Keys       KeysMode    `key:"keys" modes:"none,broker,inside" base:"broker" trust:"mode" asks:"set API keys to" group:"network" placeholder:"MODE" help:"broker (keys stay on the host), inside or none."`
+	EnvVars    List        `key:"env_vars" form:"variable" trust:"approve" asks:"pass in the variable" options:"first" name:"env-var" group:"network" placeholder:"NAME[=VALUE]" help:"Pass a variable in."`
+	EnvFiles   List        `key:"env_files" form:"path" trust:"content" asks:"pass in the variables of" name:"env-file" group:"network" placeholder:"FILE" help:"Pass in the variables of a Docker env file."`
 
 	CLIOptions List   `key:"cli_options" trust:"sequence" asks:"give the agent the options" options:"replace,per-agent" name:"cli-option" group:"agent" placeholder:"ARG" help:"Agent flag, placed before its subcommand."`
 	AgentArgs  List   `key:"agent_args" trust:"sequence" asks:"give the agent the arguments" options:"replace,per-agent" name:"agent-arg" group:"agent" placeholder:"ARG" help:"Trailing agent argument."`
-	Role       string `key:"role" modes:"design,spec,coder" base:"coder" trust:"mode" asks:"set the role to" short:"r" aliases:"mode" group:"agent" placeholder:"ROLE" help:"coder; design and spec plan, and change nothing."`
+	Role       Role   `key:"role" modes:"design,spec,coder" base:"coder" trust:"mode" asks:"set the role to" short:"r" aliases:"mode" group:"agent" placeholder:"ROLE" help:"coder; design and spec plan, and change nothing."`
 	Guidelines string `key:"guidelines" form:"guidelines" trust:"outside" asks:"add to each prompt the text of" group:"agent" placeholder:"FILE" help:"Text appended to every prompt, or none."`
 	Yolo       *bool  `key:"yolo" trust:"approve" asks:"let the agent act without asking: yolo =" negatable:"" group:"agent" help:"The agent's TUI asks no permissions."`
 
@@ -65,19 +63,6 @@ type Settings struct {
 	DataDir       string `key:"data_dir" form:"path" trust:"approve" asks:"keep homes and results in" options:"first" group:"state" placeholder:"DIR" help:"Homes, logs and batch results; moves the cache too."`
 	CacheDir      string `key:"cache_dir" form:"path" trust:"approve" asks:"keep images and agents in" options:"first" group:"state" placeholder:"DIR" help:"Images and agents; safe to purge."`
 	ContainerHome string `key:"container_home" form:"home" base:"/home/agent" trust:"harmless" group:"state" placeholder:"PATH" help:"The home's path inside, or same."`
-}
-
-// List is a repeatable flag whose value may start with a dash and hold commas.
-type List []string
-
-// Decode implements kong.MapperValue.
-func (l *List) Decode(ctx *kong.DecodeContext) error {
-	token := ctx.Scan.Pop()
-	if token.IsEOL() {
-		return fmt.Errorf("needs a value, as in --%s %s", ctx.Value.Name, ctx.Value.Flag.PlaceHolder)
-	}
-	*l = append(*l, fmt.Sprint(token.Value))
-	return nil
 }
 
 // On reports whether a switch is set and true.
@@ -140,37 +125,47 @@ func (d setting) isSwitch() bool         { return d.kind == reflect.Pointer }
 func (d setting) addsUp() bool           { return d.isList() && !d.has("replace") }
 
 func (d setting) get(s *Settings) []string {
-	switch field := reflect.ValueOf(s).Elem().Field(d.index).Addr().Interface().(type) {
+	value := reflect.ValueOf(s).Elem().Field(d.index)
+	switch field := value.Addr().Interface().(type) {
 	case *List:
 		return *field
+	case *MountList:
+		return field.Strings()
+	case *PortList:
+		return field.Strings()
 	case **bool:
 		if *field != nil {
 			return []string{fmt.Sprint(**field)}
 		}
-	case *string:
-		if *field != "" {
-			return []string{*field}
+	default:
+		if value.String() != "" {
+			return []string{value.String()}
 		}
 	}
 	return nil
 }
 
 func (d setting) set(s *Settings, values []string) {
-	switch field := reflect.ValueOf(s).Elem().Field(d.index).Addr().Interface().(type) {
+	value := reflect.ValueOf(s).Elem().Field(d.index)
+	switch field := value.Addr().Interface().(type) {
 	case *List:
 		*field = values
+	case *MountList:
+		*field = parseEach(values, ParseMount)
+	case *PortList:
+		*field = parseEach(values, ParsePorts)
 	case **bool:
 		if *field = nil; len(values) > 0 {
 			*field = new(values[0] == "true")
 		}
-	case *string:
-		*field = strings.Join(values, "")
+	default:
+		value.SetString(strings.Join(values, ""))
 	}
 }
 
 // strictness ranks a mode; lower is stricter.
 func (d setting) strictness(mode string) int {
-	if mode == "spec" { // as strict as design
+	if Role(mode) == RoleSpec { // as strict as design
 		return 0
 	}
 	return slices.Index(d.modes, mode)

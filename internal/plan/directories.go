@@ -10,7 +10,6 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/agent-container/agent-container/backend"
-	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
@@ -32,7 +31,7 @@ func (p *planner) planDirectories() error {
 			p.rules = append(p.rules, rule{path: entry.resolved, effect: listedReadOnly, reason: entry.setting})
 		case entry.readOnly:
 		case cfg.Role != "coder":
-			mount.ReadOnly, mount.Reason = true, entry.setting+", role "+cfg.Role
+			mount.ReadOnly, mount.Reason = true, entry.setting+", role "+string(cfg.Role)
 		case p.Copy != "" && !paths.Within(entry.resolved, p.Workspace):
 			mount.ReadOnly, mount.Reason = true, entry.setting+", outside the task's copy"
 		case p.fromProjectFile(entry) && paths.WithinAny(entry.resolved, typedReadOnly) && !slices.Contains(typedWritable, entry.resolved):
@@ -56,10 +55,7 @@ func (p *planner) planDirectories() error {
 func (p *planner) fromProjectFile(entry listed) bool {
 	file := p.Config.Project.Settings
 	return slices.Contains(file.RWDirs, entry.spelled) || file.WorkspaceRoot == entry.spelled ||
-		slices.ContainsFunc(file.Mounts, func(value string) bool {
-			mount, _ := config.ParseMount(value)
-			return mount.Source == entry.spelled
-		})
+		slices.Contains(file.Mounts.Sources(), entry.spelled)
 }
 
 func (p *planner) reals(spelled []string) (resolved []string) {

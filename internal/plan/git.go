@@ -68,7 +68,7 @@ func (p *planner) planGit() error {
 }
 
 func (p *planner) planRepository(repo repository, primary bool) {
-	mode := p.Config.Git
+	mode := string(p.Config.Git)
 	worksInIt := p.writableRoot(repo.top) != "" || primary && p.writableRoot(p.Workdir) != ""
 	if mode == "write" && (!worksInIt || p.Copy != "") {
 		mode = "read-only"

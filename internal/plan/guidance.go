@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/textfile"
@@ -18,7 +19,7 @@ import (
 const defaultGuidelines = `Keep to the task, and follow the conventions of the code around it. Run the project's tests if you
 change code. End by saying what you changed and what you could not check.`
 
-var roleInstructions = map[string]string{
+var roleInstructions = map[config.Role]string{
 	"design": "Your role is design. The project is read-only. Study it, then answer with a design: the problem, " +
 		"the options with their trade-offs, the one you recommend, and the files it would touch.",
 	"spec": "Your role is spec. The project is read-only. Study it, then answer with a specification that someone " +
@@ -116,13 +117,13 @@ func (p *planner) describeSandbox() string {
 		}
 		return console.Line(strings.Join(items, ", "))
 	}
-	network := map[string]string{
+	network := map[config.NetworkMode]string{
 		"open":      "Public hosts are reachable through the proxy in HTTPS_PROXY, which also speaks SOCKS5. Private addresses are not, and there is no DNS or ping.",
 		"allowlist": "Only these hosts are reachable, through the proxy in HTTPS_PROXY: " + list(slices.Concat(p.Policy.PublicHosts, p.Policy.Hosts)) + ".",
 		"none":      "There is no network.",
 		"host":      "You share the host's network.",
 	}[p.Network]
-	git := map[string]string{
+	git := map[config.GitMode]string{
 		"read-only": "The git repository is read-only: log and diff work, but add, commit, stash and checkout do not. The user commits.",
 		"write":     "You may commit. Git hooks and git config are read-only.",
 		"hidden":    "There is no git repository and no git command.",

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/textfile"
 )
@@ -18,7 +17,7 @@ func (p *planner) planNetwork() error {
 	p.planProxy()
 	if p.Network == "host" { // every port is shared already
 		for _, ports := range append(cfg.Publish, cfg.HostPorts...) {
-			if host, inside, _ := config.ParsePorts(ports); host != inside {
+			if ports.Host != ports.Inside {
 				return errors.New("with --network host, ports cannot be renumbered; use the same port on both sides")
 			}
 		}
@@ -29,13 +28,13 @@ func (p *planner) planNetwork() error {
 	}
 	seen := map[string]bool{}
 	for _, ports := range cfg.HostPorts {
-		if host, inside, _ := config.ParsePorts(ports); !seen["host "+ports] {
-			p.Listeners, seen["host "+ports] = append(p.Listeners, Listener{Port: inside, HostPort: host}), true
+		if !seen["host "+ports.String()] {
+			p.Listeners, seen["host "+ports.String()] = append(p.Listeners, Listener{Port: ports.Inside, HostPort: ports.Host}), true
 		}
 	}
 	for _, ports := range cfg.Publish {
-		if !seen[ports] && p.Copy == "" { // parallel tasks would fight over the port
-			p.Publish, seen[ports] = append(p.Publish, ports), true
+		if !seen[ports.String()] && p.Copy == "" { // parallel tasks would fight over the port
+			p.Publish, seen[ports.String()] = append(p.Publish, ports), true
 		}
 	}
 	return nil

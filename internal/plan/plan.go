@@ -67,10 +67,10 @@ type Plan struct {
 	User          host.User
 	GPU           backend.GPU
 
-	Network   string
+	Network   config.NetworkMode
 	Policy    gateway.Policy
 	Listeners []Listener
-	Publish   []string
+	Publish   []config.Ports
 
 	Git hostgit.Git
 	// GitDir and GitTop locate the workspace's repository, if it has one.

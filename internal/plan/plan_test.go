@@ -79,6 +79,14 @@ func (f *fixture) mustPlan(t *testing.T, flags config.Settings) (*Plan, []string
 	return p, command.Env
 }
 
+func mounts(values ...string) (list config.MountList) {
+	for _, value := range values {
+		mount, _ := config.ParseMount(value)
+		list = append(list, mount)
+	}
+	return list
+}
+
 // access works out, as the kernel would, how a host path can be reached through the mounts.
 func access(mounts []backend.Mount, path string) (visible, writable bool) {
 	for _, m := range mounts {
@@ -123,9 +131,9 @@ func TestNoSetOfMountsExposesWhatIsRefused(t *testing.T) {
 	accepted := 0
 	rapid.Check(t, func(t *rapid.T) {
 		some := func(label string) []string { return rapid.SliceOfN(spellings, 0, 2).Draw(t, label) }
-		flags := config.Settings{RWDirs: some("rw"), RODirs: some("ro"), Hide: config.List{"sub/deep/.env"}, Git: rapid.SampledFrom([]string{"read-only", "write"}).Draw(t, "git")}
+		flags := config.Settings{RWDirs: some("rw"), RODirs: some("ro"), Hide: config.List{"sub/deep/.env"}, Git: rapid.SampledFrom([]config.GitMode{config.GitReadOnly, config.GitWrite}).Draw(t, "git")}
 		for _, source := range some("mounts") {
-			flags.Mounts = append(flags.Mounts, source+":"+rapid.SampledFrom([]string{"/m", "/m/sub", "/n:ro", f.root + "/home/project/sub"}).Draw(t, "target"))
+			flags.Mounts = append(flags.Mounts, mounts(source+":"+rapid.SampledFrom([]string{"/m", "/m/sub", "/n:ro", f.root + "/home/project/sub"}).Draw(t, "target"))...)
 		}
 		p, err := f.plan(flags, Task{Exec: true})
 		if err != nil {
@@ -203,9 +211,9 @@ func TestRefusalsNameNextStep(t *testing.T) {
 	for text, flags := range map[string]config.Settings{
 		"the limit is 1000":          {RODirs: slices.Repeat(config.List{"."}, MaxListed+1)},
 		"--agent-state-dir ~/.codex": {Agent: "codex", AuthPaths: config.List{"~/.codex/auth.json"}},
-		"is covered by hide":         {Hide: config.List{"secret"}, Mounts: config.List{"secret/x:/x"}},
-		"which the sandbox needs":    {Mounts: config.List{"secret:/.agent-container/guest"}},
-		"would both be at /x":        {Mounts: config.List{"secret:/x", ".:/x"}},
+		"is covered by hide":         {Hide: config.List{"secret"}, Mounts: mounts("secret/x:/x")},
+		"which the sandbox needs":    {Mounts: mounts("secret:/.agent-container/guest")},
+		"would both be at /x":        {Mounts: mounts("secret:/x", ".:/x")},
 		"--no-gpu":                   {GPU: new(true)},
 		"drop --package":             {Image: "host", Packages: config.List{"jq"}},
 	} {

@@ -108,8 +108,7 @@ func (r *ResolvedPaths) listDirectories(cfg *config.Config) {
 		workspace.readOnly = holder != nil && holder.readOnly
 		r.dirs = append([]listed{workspace}, r.dirs...)
 	}
-	for _, value := range cfg.Mounts {
-		mount, _ := config.ParseMount(value)
+	for _, mount := range cfg.Mounts {
 		entry := r.resolve("mounts", mount.Source)
 		entry.target, entry.readOnly = mount.Target, mount.ReadOnly
 		r.mounts = append(r.mounts, entry)
@@ -252,12 +251,8 @@ func (r *ResolvedPaths) findEscapes(cfg *config.Config, others []listed) {
 		skillRoots = append(skillRoots, r.seen.Real(dir)) // a clone's links are no more the user's than an agent's
 	}
 	flags := cfg.Flags
-	typed := slices.Concat(flags.RWDirs, flags.RODirs, flags.SkillDirs, flags.AuthPaths, flags.EnvFiles,
+	typed := slices.Concat(flags.RWDirs, flags.RODirs, flags.SkillDirs, flags.AuthPaths, flags.EnvFiles, flags.Mounts.Sources(),
 		[]string{flags.WorkspaceRoot, flags.Guidelines, flags.Image, flags.DataDir, flags.CacheDir, flags.ToolStateDir, flags.AgentStateDir})
-	for _, value := range flags.Mounts {
-		mount, _ := config.ParseMount(value)
-		typed = append(typed, mount.Source)
-	}
 	var destinations []string
 	for _, entry := range slices.Concat(r.dirs, r.mounts, r.auth, r.skills, others, []listed{r.home, r.state}) {
 		roots, shown := r.agentWritten, writable
