@@ -47,8 +47,8 @@ func (l *Launcher) describe(sandbox *Sandbox, pending []config.Grant, inv Invoca
 	image := l.Engine.Image(cfg.Settings)
 	d := description{
 		Engine: l.Engine.Name, EngineReason: l.Engine.Why, Image: image.Ref, Packages: list(cfg.Packages), Workdir: sandbox.Workdir,
-		Variables: sandbox.VariableNames(), Git: cfg.Git, Network: cfg.Network, Keys: cfg.Keys,
-		AllowHosts: list(cfg.AllowHosts), Publish: list(cfg.Publish), HostPorts: list(cfg.HostPorts),
+		Variables: sandbox.VariableNames(), Git: string(cfg.Git), Network: string(cfg.Network), Keys: string(cfg.Keys),
+		AllowHosts: list(cfg.AllowHosts), Publish: list(cfg.Publish.Strings()), HostPorts: list(cfg.HostPorts.Strings()),
 		BrokeredTo: list(), Approvals: list(), Notes: list(l.Notes(sandbox)), Command: sandbox.ShownCommand(),
 	}
 	if cfg.Project.Exists {

@@ -38,9 +38,9 @@ type publisher struct {
 }
 
 // reserve comes before the container starts, so that a taken port costs nothing.
-func (p *publisher) reserve(published []string) error {
+func (p *publisher) reserve(published []config.Ports) error {
 	for _, ports := range published {
-		host, inside, _ := config.ParsePorts(ports)
+		host, inside := ports.Host, ports.Inside
 		if _, err := p.listen(host, inside); err != nil {
 			return fmt.Errorf("publish: %w; choose another host port, as in --publish %d:%d", err, 20000+host%10000, inside)
 		}
