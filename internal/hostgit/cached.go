@@ -69,19 +69,21 @@ func (g Git) recall(key string, files []string, ask func() ([]Setting, error)) (
 // Settings lists the identity, and the settings that name programs or files, that apply in
 // a work tree's gitDir or, if that is empty, outside any repository.
 func (g Git) Settings(gitDir, common string) ([]Setting, error) {
-	home := os.Getenv("HOME")
+	home := g.Programs.Getenv("HOME")
 	files := []string{
-		cmp.Or(os.Getenv("GIT_CONFIG_SYSTEM"), "/etc/gitconfig"), cmp.Or(os.Getenv("GIT_CONFIG_GLOBAL"), home+"/.gitconfig"),
-		cmp.Or(os.Getenv("XDG_CONFIG_HOME"), home+"/.config") + "/git/config",
+		cmp.Or(g.Programs.Getenv("GIT_CONFIG_SYSTEM"), "/etc/gitconfig"), cmp.Or(g.Programs.Getenv("GIT_CONFIG_GLOBAL"), home+"/.gitconfig"),
+		cmp.Or(g.Programs.Getenv("XDG_CONFIG_HOME"), home+"/.config") + "/git/config",
 	}
 	if gitDir != "" { // an include may depend on the branch
 		files = append(files, common+"/config", gitDir+"/config.worktree", gitDir+"/HEAD")
 	}
-	overrides := slices.DeleteFunc(os.Environ(), func(variable string) bool { return !strings.HasPrefix(variable, "GIT_CONFIG_") })
+	overrides := slices.DeleteFunc(g.Programs.Environ(), func(variable string) bool { return !strings.HasPrefix(variable, "GIT_CONFIG_") })
 	return g.recall(fmt.Sprint(files, overrides), files, func() ([]Setting, error) {
 		output, err := g.run(invocation{gitDir: gitDir}, "config", "--list", "--null", "--show-origin")
 		if err != nil && !errors.Is(err, ErrTimeout) {
-			output, _ = g.run(invocation{}, "config", "--list", "--null", "--show-origin")
+			var outsideErr error
+			output, outsideErr = g.run(invocation{}, "config", "--list", "--null", "--show-origin")
+			err = errors.Join(err, outsideErr)
 		}
 		return parse(output), err
 	})

@@ -2,13 +2,18 @@
 package hostgit
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/agent-container/agent-container/internal/host"
@@ -20,6 +25,14 @@ type Git struct {
 	// CacheDir holds earlier answers, and Remember adds to them.
 	CacheDir string
 	Remember bool
+	// Timeout bounds each question. Zero means 20 s.
+	Timeout time.Duration
+}
+
+// Installed reports whether there is a git, for callers that must not trust an empty answer.
+func (g Git) Installed() bool {
+	_, err := g.Programs.Find("git")
+	return err == nil
 }
 
 // Setting is one line of configuration.
@@ -75,16 +88,20 @@ func Last(settings []Setting, key string) (value string) {
 // Gitlinks lists the submodule paths in an index file, or in the repository's own if that is
 // empty. Host git runs in each of them during `git status`.
 func (g Git) Gitlinks(gitDir, index string) ([]string, error) {
-	return g.indexed(gitDir, index, "160000 ")
+	const gitlink = 0o160000
+	return g.indexed(gitDir, index, gitlink)
 }
 
 // Tracked lists the regular files in the index.
-func (g Git) Tracked(gitDir string) ([]string, error) { return g.indexed(gitDir, "", "100") }
+func (g Git) Tracked(gitDir string) ([]string, error) { return g.indexed(gitDir, "", syscall.S_IFREG) }
 
-func (g Git) indexed(gitDir, index, mode string) (paths []string, err error) {
+// indexed goes by the type bits of a mode alone, as git does.
+func (g Git) indexed(gitDir, index string, fileType uint64) (paths []string, err error) {
 	output, err := g.run(invocation{gitDir: gitDir, index: index}, "-c", "core.fsmonitor=", "ls-files", "--stage", "-z")
 	for entry := range strings.SplitSeq(output, "\x00") {
-		if _, path, _ := strings.Cut(entry, "\t"); strings.HasPrefix(entry, mode) {
+		digits, _, _ := strings.Cut(entry, " ")
+		mode, _ := strconv.ParseUint(digits, 8, 32)
+		if _, path, _ := strings.Cut(entry, "\t"); mode&syscall.S_IFMT == fileType {
 			paths = append(paths, path)
 		}
 	}
@@ -92,12 +109,13 @@ func (g Git) indexed(gitDir, index, mode string) (paths []string, err error) {
 }
 
 // ErrTimeout means that git gave no answer, which is not the same as an empty one.
-var ErrTimeout = errors.New("git on this host did not answer in 20 s; check that `git status` works here, then try again")
+var ErrTimeout = errors.New("git on this host did not answer")
 
 type invocation struct{ gitDir, index, input string }
 
 func (g Git) run(in invocation, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
+	timeout := cmp.Or(g.Timeout, 20*time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	cmd := g.Programs.Command(ctx, "git", args...)
 	cmd.Dir, cmd.Stdin = "/", strings.NewReader(in.input)
@@ -111,12 +129,32 @@ func (g Git) run(in invocation, args ...string) (string, error) {
 	if in.index != "" {
 		cmd.Env = append(cmd.Env, "GIT_INDEX_FILE="+in.index)
 	}
-	output, err := cmd.Output()
-	switch {
-	case errors.Is(err, exec.ErrNotFound):
-		return "", nil
-	case ctx.Err() != nil:
-		return "", ErrTimeout
+	// A group of its own, so that a timeout also ends what a wrapper script has started.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	type answer struct {
+		output []byte
+		err    error
 	}
-	return string(output), err
+	// Output may never return: a child can keep the pipe, and a process on a dead mount cannot be killed.
+	answered := make(chan answer, 1)
+	go func() {
+		output, err := cmd.Output()
+		answered <- answer{output, err}
+	}()
+	var got answer
+	select {
+	case got = <-answered:
+	case <-ctx.Done():
+	}
+	var exit *exec.ExitError
+	switch {
+	case ctx.Err() != nil:
+		return "", fmt.Errorf("%w in %g s; check that `git status` works here, then try again", ErrTimeout, timeout.Seconds())
+	case errors.Is(got.err, exec.ErrNotFound):
+		return "", nil
+	case errors.As(got.err, &exit) && len(exit.Stderr) > 0:
+		return string(got.output), fmt.Errorf("%w: %s", got.err, bytes.TrimSpace(exit.Stderr))
+	}
+	return string(got.output), got.err
 }
