@@ -1,7 +1,6 @@
 package audit
 
 import (
-	"crypto/rand"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -13,12 +12,14 @@ import (
 	"strings"
 
 	"github.com/agent-container/agent-container/internal/hostgit"
+	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/textfile"
 )
 
 const (
 	setAsideMark = ".set-aside-"
 	linkMark     = "\x00link to "
+	fileMark     = "\x00file "
 	directory    = "\x00directory"
 )
 
@@ -34,12 +35,13 @@ func pointer(root *os.Root, name string) string {
 		target, _ := root.Readlink(name)
 		return linkMark + target
 	}
-	return "\x00file " + content(root, name)
+	return fileMark + content(root, name)
 }
 
-// metadata returns the content of each file in a git directory that can make git run a command.
-func metadata(root *os.Root, gitDir string) map[string]string {
-	found := map[string]string{}
+// metadata returns the content of each file in a git directory that can make git run a command,
+// and the names that this audit has set aside there.
+func (a *Audit) metadata(root *os.Root, gitDir string) (found map[string]string, aside []string) {
+	found = map[string]string{}
 	// children lists a directory. A link in its place is itself an entry.
 	children := func(dir string) (names []string) {
 		if kind := pointer(root, dir); kind != directory {
@@ -50,7 +52,9 @@ func metadata(root *os.Root, gitDir string) map[string]string {
 		}
 		entries, _ := fs.ReadDir(root.FS(), reopen(root, dir))
 		for _, entry := range entries {
-			if !strings.Contains(entry.Name(), setAsideMark) {
+			if strings.Contains(entry.Name(), a.Suffix) {
+				aside = append(aside, filepath.Join(root.Name(), dir, entry.Name()))
+			} else if !strings.Contains(entry.Name(), setAsideMark) {
 				names = append(names, path.Join(dir, entry.Name()))
 			}
 		}
@@ -88,7 +92,7 @@ func metadata(root *os.Root, gitDir string) map[string]string {
 	if pointer(root, gitDir) == directory {
 		visit(gitDir)
 	}
-	return found
+	return found, aside
 }
 
 // reopen gives the owner back a directory that was made unreadable to hide a hook, or unwritable to keep one.
@@ -99,26 +103,53 @@ func reopen(root *os.Root, dir string) string {
 	return dir
 }
 
+// metadataFile is one result of metadata, as it was before the run.
+type metadataFile struct {
+	Digest string
+	// Config is set for the files that a repository needs, which are put back.
+	Config *configFile
+}
+
+func (a *Audit) recordMetadata(root *os.Root, gitDir string) map[string]metadataFile {
+	found, _ := a.metadata(root, gitDir)
+	files := make(map[string]metadataFile, len(found))
+	for name, value := range found {
+		file := metadataFile{Digest: paths.Digest(value)}
+		if text, isFile := strings.CutPrefix(value, fileMark); isFile && slices.Contains([]string{"config", "config.worktree", "commondir"}, path.Base(name)) {
+			file.Config = recordConfig(root, name, text)
+		}
+		files[name] = file
+	}
+	return files
+}
+
 func (a *Audit) checkDotGit(report *Report, root *os.Root, name string, before state) {
+	a.reportEarlier(report, root, name)
 	if now := pointer(root, name); now == directory {
-		a.checkGitDir(report, root, name, before.metadata)
-	} else if now != "" && now != before.fingerprint {
-		setAside(report, root, name)
+		a.checkGitDir(report, root, name, before.Metadata)
+	} else if now != "" && paths.Digest(now) != before.Fingerprint {
+		a.setAside(report, root, name)
 	}
 }
 
-func (a *Audit) checkGitDir(report *Report, root *os.Root, gitDir string, before map[string]string) {
-	after := metadata(root, gitDir)
+func (a *Audit) checkGitDir(report *Report, root *os.Root, gitDir string, before map[string]metadataFile) {
+	after, aside := a.metadata(root, gitDir)
+	report.SetAside = append(report.SetAside, aside...)
 	for _, name := range slices.Sorted(maps.Keys(after)) {
-		now, isFile := strings.CutPrefix(after[name], "\x00file ")
-		old, wasFile := strings.CutPrefix(before[name], "\x00file ")
-		if after[name] == before[name] || isFile && len(now) < textfile.MiB && a.harmless(name, old, now) {
+		if paths.Digest(after[name]) == before[name].Digest {
 			continue
 		}
-		setAside(report, root, name)
-		if base := path.Base(name); wasFile && (strings.HasPrefix(base, "config") || base == "commondir") {
-			if err := root.WriteFile(name, []byte(old), 0o666); err != nil { // the repository needs them
-				report.Failed = append(report.Failed, err)
+		now, isFile := strings.CutPrefix(after[name], fileMark)
+		old, _ := before[name].Config.oldText(now)
+		if !isFile || len(now) >= textfile.MiB || !a.harmless(name, old, now) {
+			a.setAside(report, root, name)
+		}
+	}
+	// In a pass of its own, since an earlier End may have been killed at this point.
+	for _, name := range slices.Sorted(maps.Keys(before)) {
+		if config := before[name].Config; config != nil && pointer(root, name) == "" && pointer(root, name+a.Suffix) != "" {
+			if err := config.restore(root, name, content(root, name+a.Suffix)); err != nil {
+				report.Failed = append(report.Failed, fmt.Errorf("%q: %w", filepath.Join(root.Name(), name), err))
 			}
 		}
 	}
@@ -140,19 +171,29 @@ func (a *Audit) harmless(name, old, now string) bool {
 		plain := regexp.MustCompile(`^(core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks)=\w*` +
 			`|user\.(name|email)=.*|extensions\.(objectformat|refstorage)=\w+|branch\.[^=]*\.(merge|rebase|vscode-merge-base)=.*|branch\.[^=]*\.remote=[\w-]+` +
 			`|remote\.[^=]*\.fetch=.*|remote\.[^=]*\.url=(https://|git@)\w[\w.:/@~+-]*)$`)
-		return err == nil && !slices.ContainsFunc(settings, func(s hostgit.Setting) bool {
+		return err == nil && a.git.Installed() && !slices.ContainsFunc(settings, func(s hostgit.Setting) bool {
 			return !slices.Contains(kept, s) && (strings.Contains(s.Key, "=") || !plain.MatchString(s.Key+"="+s.Value))
 		})
 	}
 	return false
 }
 
-func setAside(report *Report, root *os.Root, name string) {
+func (a *Audit) setAside(report *Report, root *os.Root, name string) {
 	reopen(root, path.Dir(name))
-	aside := name + setAsideMark + strings.ToLower(rand.Text()[:6])
+	aside := name + a.Suffix
+	for pointer(root, aside) != "" { // from an earlier End
+		aside += "+"
+	}
 	if err := root.Rename(name, aside); err != nil {
 		report.Failed = append(report.Failed, fmt.Errorf("%q: %w", filepath.Join(root.Name(), name), err))
 		return
 	}
 	report.SetAside = append(report.SetAside, filepath.Join(root.Name(), aside))
+}
+
+// reportEarlier names a path that an earlier End set aside, since its report may have been lost.
+func (a *Audit) reportEarlier(report *Report, root *os.Root, name string) {
+	if pointer(root, name+a.Suffix) != "" {
+		report.SetAside = append(report.SetAside, filepath.Join(root.Name(), name+a.Suffix))
+	}
 }
