@@ -8,6 +8,7 @@ linters:
     - errname
     - errorlint
     - exhaustive
+    - forbidigo
     - gocognit
     - gocritic
     - intrange
@@ -27,6 +28,13 @@ linters:
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
     exhaustive:
       default-signifies-exhaustive: true
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^(os\.(Setenv|Unsetenv|Clearenv)|(syscall|unix)\.Umask)$
+          msg: the launcher shares these between all its runs, so pass a value instead
+        - pattern: ^exec\.(Command|CommandContext|LookPath)$
+          msg: PATH may hold what an agent wrote, so use host.Programs
     gocognit:
       min-complexity: 35
     nolintlint:
@@ -37,6 +45,9 @@ linters:
       # A deferred Close of something that was only read has nothing to report.
       - linters: [errcheck]
         source: defer .*(Close|Remove)\(
+      # The guest has a process of its own, and tests are no launcher.
+      - linters: [forbidigo]
+        path: internal/(guest|lab)/|internal/host/programs\.go|_test\.go
 formatters:
   enable: [gofmt, goimports]
   settings:

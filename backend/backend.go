@@ -15,21 +15,30 @@ import (
 	"github.com/agent-container/agent-container/internal/host"
 )
 
-// Backend is a container engine.
+// Backend is a container engine that is known to work. Its methods can be called in any order.
 type Backend interface {
-	// Probe describes the engine, or says why it does not work here.
-	Probe(ctx context.Context) (string, error)
+	Describer
+	// String names the engine's version, for people.
+	String() string
 	// Prepare makes an image ready, and returns the value for Spec.Image.
 	Prepare(ctx context.Context, image Image) (string, error)
-	// Describe returns the command that Start amounts to. It needs no engine.
-	Describe(image Image, spec Spec) []string
 	// Start runs the guest in a new container.
 	Start(ctx context.Context, spec Spec) (Container, error)
+	// Remove ends the container that a killed launcher started with this Spec.Scratch, and returns once it is gone.
+	Remove(ctx context.Context, scratch string) error
+}
+
+// Describer is the part of a Backend that needs no engine.
+type Describer interface {
+	// Describe returns the command that Start amounts to.
+	Describe(image Image, spec Spec) []string
 }
 
 // Container is the stream to a guest. Closing it makes the guest end the container.
 type Container interface {
 	io.ReadWriteCloser
+	// Wait returns once no process of the container is left. It asks the kernel or the engine, never the guest.
+	Wait(ctx context.Context) error
 	// Abort ends the container by force, and returns what the engine had to say.
 	Abort() string
 }
@@ -41,9 +50,7 @@ type Options struct {
 	// Host is this machine, and Programs the only way to run anything on it.
 	Host     host.Facts
 	Programs host.Programs
-	// Local is a private directory on this node, for scratch and remembered answers.
-	Local string
-	// Remember lets Probe keep its answer in Local.
+	// Remember lets a backend keep what it learns about its engine in Host.Local.
 	Remember bool
 }
 
@@ -79,9 +86,7 @@ var ErrImageHangs = errors.New("the image's filesystem does not answer: squashfu
 type Spec struct {
 	Image string
 	// Scratch is a private, empty directory, removed after the run. Its name is unique.
-	Scratch string
-	// Abandoned names the scratch directories of launchers that were killed.
-	Abandoned   []string
+	Scratch     string
 	Mounts      []Mount // parents before children
 	Home        string
 	User        host.User

@@ -20,23 +20,23 @@ func (o Options) Recall(path, question string, ask func() (string, error)) (stri
 	if err != nil {
 		return "", err
 	}
-	memo := filepath.Join(o.Local, answerPrefix+paths.Digest(path, question, fmt.Sprint(info.ModTime().UnixNano(), info.Size()), host.Kernel()))
-	if answer, err := os.ReadFile(memo); err == nil {
+	cachedAnswer := filepath.Join(o.Host.Local, answerPrefix+paths.Digest(path, question, fmt.Sprint(info.ModTime().UnixNano(), info.Size()), host.Kernel()))
+	if answer, err := os.ReadFile(cachedAnswer); err == nil {
 		return string(answer), nil
 	}
 	answer, err := ask()
 	if err == nil && o.Remember {
-		_ = renameio.WriteFile(memo, []byte(answer), 0o600) // at worst we ask again
+		_ = renameio.WriteFile(cachedAnswer, []byte(answer), 0o600) // at worst we ask again
 	}
 	return answer, err
 }
 
 // Forget drops the remembered answers, as is right after an engine fails to start.
 func (o Options) Forget() {
-	entries, _ := os.ReadDir(o.Local)
+	entries, _ := os.ReadDir(o.Host.Local)
 	for _, entry := range entries {
 		if matched, _ := filepath.Match(answerPrefix+"*", entry.Name()); matched {
-			_ = os.Remove(filepath.Join(o.Local, entry.Name()))
+			_ = os.Remove(filepath.Join(o.Host.Local, entry.Name()))
 		}
 	}
 }

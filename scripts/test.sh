@@ -26,8 +26,11 @@ if [ $# -gt 0 ]; then
 	exit
 fi
 
+# The race detector needs a C compiler. CI has one; elsewhere the tests can do without.
+race=(-race)
+have cc || from_distribution gcc libc6-dev || [ "${CI:-}" = true ] || race=()
 # shellcheck disable=SC2046
-go test $(go list ./... | grep -v /e2e$)
+CGO_ENABLED=${#race[@]} go test "${race[@]}" $(go list ./... | grep -v /e2e$)
 status=0
 {
 	as_user "${suite[@]}" || status=1

@@ -23,31 +23,38 @@ import (
 type Backend struct {
 	options backend.Options
 	program string
-	version string
+	version version
 }
 
-// New returns the backend. It runs nothing.
-func New(options backend.Options) backend.Backend {
+// Assume describes a current Apptainer, for a host where none works.
+func Assume(options backend.Options) backend.Describer {
 	return &Backend{options: options, program: "apptainer"}
 }
 
-// Probe implements backend.Backend. It really starts a container, since an installed engine often cannot.
-func (b *Backend) Probe(ctx context.Context) (string, error) {
+// Open finds the engine and really starts a container, since an installed engine often cannot.
+func Open(ctx context.Context, options backend.Options) (backend.Backend, error) {
 	if runtime.GOOS != "linux" {
-		return "", errors.New("it runs only on Linux; use Docker")
+		return nil, errors.New("it runs only on Linux; use Docker")
 	}
-	program, err := exec.LookPath("apptainer")
+	program, err := options.Programs.Find("apptainer")
 	if err != nil {
-		program, err = exec.LookPath("singularity")
+		program, err = options.Programs.Find("singularity")
 	}
 	if err != nil {
-		return "", errors.New("not on PATH; try `module load apptainer`, or install it: conda-forge has one that needs no root")
+		return nil, errors.New("not on PATH; try `module load apptainer`, or install it: conda-forge has one that needs no root")
 	}
-	b.program = program
-	b.version, err = b.options.Recall(program, "version", func() (string, error) { return b.try(ctx) })
-	return b.version, err
+	b := &Backend{options: options, program: program}
+	line, err := options.Recall(program, "version", func() (string, error) { return b.try(ctx) })
+	if err != nil {
+		return nil, err
+	}
+	b.version = parseVersion(line)
+	return b, nil
 }
 
+func (b *Backend) String() string { return b.version.line }
+
+// try returns the engine's answer to --version, if it can start a container.
 func (b *Backend) try(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
@@ -58,10 +65,12 @@ func (b *Backend) try(ctx context.Context) (string, error) {
 	defer func() { _ = paths.RemoveTree(scratch) }()
 	// A scratch HOME, since the engine creates a folder there and a dry run writes nothing.
 	env := []string{"HOME=" + scratch, "APPTAINER_CONFIGDIR=" + scratch}
-	if b.version, err = b.output(ctx, env, "--version"); err != nil {
+	line, err := b.output(ctx, env, "--version")
+	if err != nil {
 		return "", fmt.Errorf("%s does not run: %w", b.program, err)
 	}
-	if err := checkVersion(b.version); err != nil {
+	b.version = parseVersion(line)
+	if err := b.version.check(); err != nil {
 		return "", err
 	}
 	spec := backend.Spec{Image: backend.HostImage, Scratch: scratch, Home: "/home/agent", HostNetwork: true, User: host.User{UID: os.Getuid()}}
@@ -76,51 +85,50 @@ func (b *Backend) try(ctx context.Context) (string, error) {
 	_, err = b.output(ctx, env, append(b.arguments(spec, false), "/bin/sh", "-c", ":")...)
 	// A site that allows only SIF images has still shown that the engine starts.
 	if err != nil && !strings.Contains(err.Error(), "disallows users from running sandbox") {
-		return "", fmt.Errorf("%s cannot start a container: %w; `agent-container doctor` checks the usual causes", b.version, err)
+		return "", fmt.Errorf("%s cannot start a container: %w; `agent-container doctor` checks the usual causes", line, err)
 	}
-	return b.version, nil
+	return line, nil
 }
 
-// parseVersion reads the answer to --version; release 104 is 1.4.
-func parseVersion(line string) (product string, release int) {
+// version is the engine's answer to --version.
+type version struct {
+	line                       string
+	isApptainer, isSingularity bool
+	release                    int // 104 is 1.4
+}
+
+func parseVersion(line string) version {
+	var product string
 	var major, minor int
 	_, _ = fmt.Sscanf(strings.ToLower(line), "%s version %d.%d", &product, &major, &minor)
-	return product, major*100 + minor
+	return version{line: line, isApptainer: product == "apptainer", isSingularity: strings.HasPrefix(product, "singularity"), release: major*100 + minor}
 }
 
-// checkVersion requires --no-eval, without which the engine runs $(...) in values.
-func checkVersion(line string) error {
-	if product, release := parseVersion(line); product == "apptainer" && release >= 101 || strings.HasPrefix(product, "singularity") && release >= 310 {
+// check requires --no-eval, without which the engine runs $(...) in values.
+func (v version) check() error {
+	if v.isApptainer && v.release >= 101 || v.isSingularity && v.release >= 310 {
 		return nil
 	}
-	return fmt.Errorf("%q is too old; load Apptainer 1.1 or SingularityCE 3.10, or later", line)
+	return fmt.Errorf("%q is too old; load Apptainer 1.1 or SingularityCE 3.10, or later", v.line)
 }
 
 // knowsZstd is false of the engines that take such an image for a corrupt one.
-func (b *Backend) knowsZstd() bool {
-	product, release := parseVersion(b.version)
-	return product == "apptainer" && release >= 104
-}
-
-func (b *Backend) isSingularity() bool {
-	product, _ := parseVersion(b.version)
-	return strings.HasPrefix(product, "singularity")
-}
+func (b *Backend) knowsZstd() bool { return b.version.isApptainer && b.version.release >= 104 }
 
 // lacksFUSE reports whether an unprivileged Apptainer could not mount a SIF here.
 func (b *Backend) lacksFUSE() bool {
 	const readWrite = 6
-	product, _ := parseVersion(b.version)
-	return syscall.Access("/dev/fuse", readWrite) != nil && product == "apptainer" &&
+	return syscall.Access("/dev/fuse", readWrite) != nil && b.version.isApptainer &&
 		!paths.Exists(filepath.Join(filepath.Dir(paths.Real(b.program)), "../libexec/apptainer/bin/starter-suid"))
 }
 
 // command runs the engine with a scrubbed environment: nearly each of its flags
 // has a variable, and APPTAINER_BIND would add mounts to ours.
 func (b *Backend) command(ctx context.Context, env []string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, b.program, args...)
+	cmd := b.options.Programs.Command(ctx, b.program, args...)
+	cmd.Env = []string{}
 	for _, name := range []string{"PATH", "HOME", "USER", "TMPDIR", "LD_LIBRARY_PATH", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"} {
-		if value, set := os.LookupEnv(name); set {
+		if value := b.options.Programs.Getenv(name); value != "" {
 			cmd.Env = append(cmd.Env, name+"="+value)
 		}
 	}
@@ -149,7 +157,7 @@ func combinedOutput(cmd *exec.Cmd) (string, error) {
 func (b *Backend) helper(name string) (string, error) {
 	bin := filepath.Dir(paths.Real(b.program))
 	for _, dir := range []string{filepath.Join(bin, "../libexec/apptainer/bin"), bin, "", "/usr/sbin", "/sbin"} {
-		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+		if path, err := b.options.Programs.Find(filepath.Join(dir, name)); err == nil {
 			return path, nil
 		}
 	}

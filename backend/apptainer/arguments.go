@@ -31,14 +31,14 @@ func (b *Backend) arguments(spec backend.Spec, building bool) []string {
 		"--workdir", spec.Scratch, // else /tmp holds only 64 MiB
 	}
 	switch {
-	case building && spec.User.UID != 0 && !b.isSingularity():
+	case building && spec.User.UID != 0 && !b.version.isSingularity:
 		args = append(args, "--writable", "--fakeroot", "--ignore-subuid", "--ignore-fakeroot-command")
 	case building:
 		args = append(args, "--writable", "--userns")
 	case spec.User.UID == 0: // root could otherwise remount a read-only bind
 		args = append(args, "--userns", "--no-privs")
 	}
-	if _, release := parseVersion(b.version); b.isSingularity() && release >= 400 {
+	if b.version.isSingularity && b.version.release >= 400 {
 		args = append(args, "--no-oci")
 	}
 	if spec.Image != backend.HostImage && !building && b.lacksFUSE() {

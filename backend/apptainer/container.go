@@ -7,12 +7,14 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/internal/host"
 )
 
 // Start implements backend.Backend.
@@ -46,7 +48,7 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, building bool) (
 		env = append(env, "APPTAINERENV_"+variable, "SINGULARITYENV_"+variable)
 	}
 	cmd := b.command(context.WithoutCancel(ctx), env, append(b.arguments(spec, building), guestCommand...)...)
-	if building && spec.User.UID != 0 && b.isSingularity() { // its --fakeroot needs subordinate ids, which clusters seldom give
+	if building && spec.User.UID != 0 && b.version.isSingularity { // its --fakeroot needs subordinate ids, which clusters seldom give
 		becomeRoot(cmd)
 	}
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = log, log, []*os.File{theirs}
@@ -54,13 +56,38 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, building bool) (
 		return nil, errors.Join(err, ours.Close())
 	}
 	c := &container{File: ours, session: cmd.Process.Pid, log: log.Name(), ended: make(chan struct{})}
+	noted := os.WriteFile(filepath.Join(spec.Scratch, processFile), []byte(host.ProcessOf(c.session)), 0o600)
 	go func() {
 		defer close(c.ended)
 		if cmd.Wait() != nil {
 			_ = killSession(c.session) // a killed engine leaves its FUSE helpers running
 		}
 	}()
+	if noted != nil {
+		c.Abort()
+		return nil, noted
+	}
 	return c, nil
+}
+
+// processFile, in scratch, names the engine's process.
+const processFile = "engine.process"
+
+// Remove implements backend.Backend. The engine ends by itself once the guest has lost its stream.
+func (b *Backend) Remove(ctx context.Context, scratch string) error {
+	name, _ := os.ReadFile(filepath.Join(scratch, processFile))
+	engine, began := host.Process(name), time.Now()
+	for engine.Liveness() == host.Alive {
+		if time.Since(began) > 3*time.Second {
+			_ = killSession(engine.PID())
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(5 * time.Millisecond):
+		}
+	}
+	return nil
 }
 
 func socketPair() (ours, theirs *os.File, err error) {
@@ -73,6 +100,7 @@ func socketPair() (ours, theirs *os.File, err error) {
 	unix.CloseOnExec(fds[0])
 	unix.CloseOnExec(fds[1])
 	_ = unix.SetNonblock(fds[0], true)
+	askForSender(fds[0])
 	return os.NewFile(uintptr(fds[0]), "stream"), os.NewFile(uintptr(fds[1]), "stream"), nil
 }
 
@@ -81,6 +109,27 @@ type container struct {
 	session int
 	log     string
 	ended   chan struct{}
+	// first is process 1 inside. The first Read finds it.
+	first     backend.FirstProcess
+	firstRead sync.Once
+}
+
+// Read learns the guest's process id from the kernel, with the guest's first bytes.
+func (c *container) Read(data []byte) (int, error) {
+	c.firstRead.Do(func() { c.first.Watch(awaitSender(c.File), func() bool { return true }) })
+	return c.File.Read(data)
+}
+
+func (c *container) Wait(ctx context.Context) error {
+	if c.first.Wait(ctx) {
+		return nil
+	}
+	select {
+	case <-c.ended:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 func (c *container) Abort() string {

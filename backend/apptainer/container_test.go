@@ -13,7 +13,7 @@ func TestVersionFloor(t *testing.T) {
 		"singularity-ce version 3.10.0": true, "singularity-ce version 4.2.1-noble": true, "singularity-ce version 3.9.5": false,
 		"singularity version 3.8.7": false, "SingularityPRO version 4.1.2": true, "": false,
 	} {
-		if err := checkVersion(line); (err == nil) != accepted {
+		if err := parseVersion(line).check(); (err == nil) != accepted {
 			t.Errorf("%q gives %v", line, err)
 		}
 	}
@@ -29,7 +29,7 @@ func TestArgumentsFollowEngineAndDevices(t *testing.T) {
 		{"apptainer version 1.4.5", backend.GPU{AMD: true}, "--no-nv --rocm"},
 		{"singularity-ce version 4.1.0", backend.GPU{}, "--no-oci"},
 	} {
-		if command := strings.Join((&Backend{version: c.version}).arguments(backend.Spec{GPU: c.gpu}, false), " "); !strings.Contains(command, c.want) {
+		if command := strings.Join((&Backend{version: parseVersion(c.version)}).arguments(backend.Spec{GPU: c.gpu}, false), " "); !strings.Contains(command, c.want) {
 			t.Errorf("want %q in %s", c.want, command)
 		}
 	}

@@ -10,3 +10,7 @@ import (
 func widenPipe(*os.File) {}
 
 func becomeRoot(*exec.Cmd) {}
+
+func askForSender(int) {}
+
+func awaitSender(*os.File) int { return 0 }

@@ -10,8 +10,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/pkg/stdcopy"
@@ -30,9 +32,6 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, building bool) (
 			return nil, fmt.Errorf("with Podman, a path cannot hold both a colon and a comma, quote or equals sign; rename %q", mount.Source)
 		}
 	}
-	for _, scratch := range spec.Abandoned {
-		b.remove(containerName(scratch)) // created, perhaps, but never started
-	}
 	for name, content := range b.etcFiles(spec) {
 		if err := os.WriteFile(filepath.Join(spec.Scratch, name), []byte(content), 0o644); err != nil {
 			return nil, err
@@ -50,6 +49,7 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, building bool) (
 		}
 		return nil, err
 	}
+	running.finding.Go(func() { running.findFirstProcess(ctx) })
 	return running, nil
 }
 
@@ -60,7 +60,7 @@ func (b *Backend) create(ctx context.Context, spec backend.Spec, building bool) 
 		return err
 	}
 	// Only the CLI knows what its options mean. From the user's own config it would add their proxies, passwords and all.
-	cmd := exec.CommandContext(ctx, "docker", append([]string{"--config", spec.Scratch, "--host", "unix://" + b.socket, "create"}, b.arguments(spec)...)...)
+	cmd := b.options.Programs.Command(ctx, "docker", append([]string{"--config", spec.Scratch, "--host", "unix://" + b.socket, "create"}, b.arguments(spec)...)...)
 	cmd.Dir = "/"
 	output, err := cmd.CombinedOutput()
 	if errors.Is(err, exec.ErrNotFound) {
@@ -71,10 +71,30 @@ func (b *Backend) create(ctx context.Context, spec backend.Spec, building bool) 
 	return nil
 }
 
+// Remove implements backend.Backend.
+func (b *Backend) Remove(ctx context.Context, scratch string) error {
+	b.remove(containerName(scratch)) // fails if the daemon is removing it already
+	return b.awaitStop(ctx, containerName(scratch))
+}
+
 func (b *Backend) remove(name string) {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
 	_ = b.api.ContainerRemove(ctx, name, container.RemoveOptions{Force: true, RemoveVolumes: true})
+}
+
+// awaitStop returns once the daemon knows of no running container of that name.
+func (b *Backend) awaitStop(ctx context.Context, name string) error {
+	stopped, failed := b.api.ContainerWait(ctx, name, container.WaitConditionNotRunning)
+	select {
+	case <-stopped:
+		return nil
+	case err := <-failed:
+		if _, lookup := b.api.ContainerInspect(ctx, name); errdefs.IsNotFound(lookup) {
+			return nil
+		}
+		return err
+	}
 }
 
 type runningContainer struct {
@@ -84,6 +104,28 @@ type runningContainer struct {
 	attached types.HijackedResponse
 	ended    chan struct{}
 	stderr   strings.Builder // ours once ended is closed
+	first    backend.FirstProcess
+	finding  sync.WaitGroup
+}
+
+// findFirstProcess checks the daemon's answer, which is about another process if the daemon is in a virtual machine or PID namespace.
+func (c *runningContainer) findFirstProcess(ctx context.Context) {
+	found, err := c.backend.api.ContainerInspect(ctx, c.name)
+	if err != nil || found.State == nil {
+		return
+	}
+	c.first.Watch(found.State.Pid, func() bool {
+		groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", found.State.Pid))
+		return strings.Contains(string(groups), found.ID)
+	})
+}
+
+func (c *runningContainer) Wait(ctx context.Context) error {
+	c.finding.Wait()
+	if c.first.Wait(ctx) {
+		return nil
+	}
+	return c.backend.awaitStop(ctx, c.name)
 }
 
 func (c *runningContainer) attach(ctx context.Context) (err error) {

@@ -3,6 +3,7 @@ package docker
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -21,69 +22,85 @@ import (
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
-// Words in the answer of Probe that change how a container is set up.
-const (
-	rootless = "rootless"
-	remapped = "userns-remap"
-	podman   = "Podman"
-)
+// traits are what a daemon says of itself that changes how a container is set up.
+type traits struct {
+	Version                    string
+	Podman, Rootless, Remapped bool
+}
 
 // Backend is a Docker daemon on this host.
 type Backend struct {
 	options backend.Options
 	api     *client.Client
 	socket  string
-	about   string
+	daemon  traits
 }
 
-// New returns the backend. It contacts nothing.
-func New(options backend.Options) backend.Backend { return &Backend{options: options} }
+// Assume describes a usual daemon, for a host where none answers.
+func Assume(options backend.Options) backend.Describer { return &Backend{options: options} }
 
-// Probe implements backend.Backend.
-func (b *Backend) Probe(ctx context.Context) (string, error) {
+// Open connects to the daemon.
+func Open(ctx context.Context, options backend.Options) (backend.Backend, error) {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
-	host, err := endpoint()
+	address, err := endpoint()
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	var local bool
-	if b.socket, local = strings.CutPrefix(host, "unix://"); !local {
-		return "", fmt.Errorf("the daemon at %s is not on a local socket, so it may not see your files; choose a local context", host)
+	socket, local := strings.CutPrefix(address, "unix://")
+	if !local {
+		return nil, fmt.Errorf("the daemon at %s is not on a local socket, so it may not see your files; choose a local context", address)
 	}
-	if b.api, err = client.NewClientWithOpts(client.WithHost(host), client.WithVersionFromEnv()); err != nil {
-		return "", err
+	api, err := client.NewClientWithOpts(client.WithHost(address), client.WithVersionFromEnv())
+	if err != nil {
+		return nil, err
 	}
-	ping, err := b.api.Ping(ctx)
+	ping, err := api.Ping(ctx)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
-		return "", fmt.Errorf("you may not use %s; join the docker group, or set up rootless Docker", b.socket)
+		return nil, fmt.Errorf("you may not use %s; join the docker group, or set up rootless Docker", socket)
 	case err != nil:
-		return "", fmt.Errorf("no daemon answers at %s; install or start Docker (on macOS: colima start), or set DOCKER_HOST", b.socket)
+		return nil, fmt.Errorf("no daemon answers at %s; install or start Docker (on macOS: colima start), or set DOCKER_HOST", socket)
 	}
-	b.api.NegotiateAPIVersionPing(ping)
-	b.about, err = b.options.Recall(b.socket, "version", func() (string, error) { return b.describeDaemon(ctx) })
-	return b.about, err
+	api.NegotiateAPIVersionPing(ping)
+	b := &Backend{options: options, api: api, socket: socket}
+	encoded, err := options.Recall(socket, "traits", func() (string, error) { return askTraits(ctx, api) })
+	if err != nil {
+		return nil, err
+	}
+	return b, json.Unmarshal([]byte(encoded), &b.daemon)
 }
 
-func (b *Backend) describeDaemon(ctx context.Context) (string, error) {
-	info, err := b.api.Info(ctx)
+func askTraits(ctx context.Context, api *client.Client) (encoded string, err error) {
+	info, err := api.Info(ctx)
 	if err != nil {
 		return "", err
 	}
-	about := "version " + info.ServerVersion
-	if version, err := b.api.ServerVersion(ctx); err == nil && len(version.Components) > 0 && strings.Contains(version.Components[0].Name, podman) {
-		about += ", " + podman
+	version, err := api.ServerVersion(ctx)
+	if err != nil {
+		return "", err
 	}
-	if slices.Contains(info.SecurityOptions, "name=rootless") {
-		about += ", " + rootless
-	} else if slices.Contains(info.SecurityOptions, "name=userns") {
-		about += ", " + remapped
-	}
-	return about, nil
+	rootless := slices.Contains(info.SecurityOptions, "name=rootless")
+	content, err := json.Marshal(traits{
+		Version: info.ServerVersion, Rootless: rootless, Remapped: !rootless && slices.Contains(info.SecurityOptions, "name=userns"),
+		Podman: len(version.Components) > 0 && strings.Contains(version.Components[0].Name, "Podman"),
+	})
+	return string(content), err
 }
 
-func (b *Backend) is(trait string) bool { return strings.Contains(b.about, trait) }
+func (b *Backend) String() string {
+	about := "version " + b.daemon.Version
+	if b.daemon.Podman {
+		about += ", Podman"
+	}
+	if b.daemon.Rootless {
+		about += ", rootless"
+	}
+	if b.daemon.Remapped {
+		about += ", userns-remap"
+	}
+	return about
+}
 
 // endpoint finds the daemon as the docker CLI does, and then tries the other usual sockets.
 func endpoint() (string, error) {

@@ -81,7 +81,7 @@ func (b *Backend) ensure(ctx context.Context, ref string, refresh bool, obtain f
 }
 
 func (b *Backend) lock(ctx context.Context, ref string) (unlock func(), err error) {
-	dir := filepath.Join(b.options.Local, "image-"+paths.Digest(ref))
+	dir := filepath.Join(b.options.Host.Local, "image-"+paths.Digest(ref))
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}

@@ -26,7 +26,7 @@ func containerName(scratch string) string { return label + "-" + filepath.Base(s
 
 // user is who to run as. Under a rootless daemon, root inside is the caller outside.
 func (b *Backend) user(spec backend.Spec) host.User {
-	if b.is(rootless) {
+	if b.daemon.Rootless {
 		return host.User{Name: spec.User.Name}
 	}
 	return spec.User
@@ -69,10 +69,10 @@ func (b *Backend) configure(spec backend.Spec, building bool) (*container.Config
 		// NetworkDisabled skips the daemon's network hook, which is half of a start.
 		host.NetworkMode, config.NetworkDisabled, config.Hostname = "none", true, hostname
 	}
-	if b.is(podman) { // it would set a systemd timer even for NONE
+	if b.daemon.Podman { // it would set a systemd timer even for NONE
 		config.Healthcheck = nil
 	}
-	if b.is(remapped) {
+	if b.daemon.Remapped {
 		host.UsernsMode = "host"
 	}
 	mounts := spec.Mounts
@@ -106,7 +106,7 @@ func (b *Backend) configure(spec backend.Spec, building bool) (*container.Config
 // misreads reports whether the daemon would take part of a path for an option: Podman
 // joins the fields of a mount with commas, and parses them again.
 func (b *Backend) misreads(m backend.Mount) bool {
-	return b.is(podman) && strings.ContainsAny(m.Source+m.Target, ",\"=\n")
+	return b.daemon.Podman && strings.ContainsAny(m.Source+m.Target, ",\"=\n")
 }
 
 func addGPU(gpu backend.GPU, config *container.Config, host *container.HostConfig) {

@@ -4,29 +4,29 @@ import (
 	"cmp"
 
 	"github.com/agent-container/agent-container/internal/console"
-	"github.com/agent-container/agent-container/internal/launch"
+	"github.com/agent-container/agent-container/internal/prepare"
 	"github.com/agent-container/agent-container/vendors"
 )
 
 type agentsCmd struct{}
 
 func (*agentsCmd) Run(a *app) error {
-	l, err := a.launcher()
+	cfg, err := a.loadConfig()
 	if err != nil {
 		return err
 	}
-	configured, err := a.agent(l)
+	configured, err := a.agent(cfg)
 	if err != nil {
 		return err
 	}
-	var states []launch.AgentState
+	var states []prepare.AgentState
 	rows := [][]string{{"AGENT", "VERSION", "LOGIN", ""}}
 	for _, vendor := range a.catalog {
 		agent := &vendors.Agent{Vendor: vendor}
 		if vendor == configured.Vendor {
 			agent = configured
 		}
-		state := l.Describe(agent)
+		state := prepare.Describe(agent, cfg, a.host)
 		states = append(states, state)
 		rows = append(rows, []string{state.Name, cmp.Or(state.Version, "not installed"), cmp.Or(state.Login, "none"), state.Title})
 	}

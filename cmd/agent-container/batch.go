@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/approval"
 	"github.com/agent-container/agent-container/internal/batch"
-	"github.com/agent-container/agent-container/internal/launch"
+	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/prepare"
 )
 
 type batchCmd struct {
@@ -26,8 +29,9 @@ type parallelism struct {
 	Jobs uint16 `short:"j" placeholder:"N" help:"Tasks at a time: 1 here, unlimited under --slurm."`
 }
 
-func (p parallelism) start(a *app, b *batch.Batch, slurmArgs []string) error {
-	ok, err := b.Start(a.ctx, batch.Options{Jobs: int(p.Jobs), Slurm: a.Slurm, SlurmArgs: slurmArgs}, a.console)
+func (p parallelism) start(a *app, b *batch.Batch, options batch.Options) error {
+	options.Jobs, options.Slurm, options.Host = int(p.Jobs), a.Slurm, a.host
+	ok, err := b.Start(a.ctx, options, a.console)
 	a.failUnless(ok)
 	return err
 }
@@ -41,23 +45,63 @@ func (c *batchRunCmd) Run(a *app) error {
 	if a.JSON && !a.DryRun {
 		return errors.New("--json goes with --dry-run; for results as JSON, use `agent-container batch status --json`")
 	}
-	l, err := a.launcher()
+	base, err := a.request(plan.Task{})
 	if err != nil {
 		return err
 	}
-	tasks, err := batch.ReadTasks(c.File, a.catalog, cmp.Or(l.Config.Agent, config.DefaultAgent))
+	base.Elsewhere = a.Slurm
+	tasks, err := batch.ReadTasks(c.File, a.catalog, cmp.Or(base.Config.Agent, config.DefaultAgent))
 	if err != nil {
 		return err
 	}
 	if a.DryRun {
-		return batch.Preview(a.ctx, l, tasks, int(c.Jobs), a.Slurm, a.JSON)
+		return c.preview(a, base, tasks)
 	}
-	b, err := batch.Create(a.ctx, l, tasks, a.Slurm)
+	samples, err := a.prepareSamples(base, tasks)
+	if err != nil {
+		return err
+	}
+	shared, err := approval.ApproveSettings(a.ctx, base, a.console)
+	if err != nil {
+		return err
+	}
+	b, err := batch.Create(a.ctx, tasks, shared.Store(samples[0].Runtime.Engine.Name), samples, a.console)
 	if err != nil {
 		return err
 	}
 	fmt.Fprintln(a.console.Out, b.ID)
-	return c.start(a, b, nil)
+	return c.start(a, b, batch.Options{Carried: shared.Carried()})
+}
+
+// preview shows the sandbox of the first task, and the command that would submit them all.
+func (c *batchRunCmd) preview(a *app, base plan.Request, tasks []batch.Task) error {
+	request, err := batch.Request(base, tasks[0])
+	if err != nil {
+		return err
+	}
+	request.Copy = "/COPY"
+	a.console.Say("%d task(s) for %s; each runs in a sandbox like this, with a copy of the workspace", len(tasks), strings.Join(batch.Agents(tasks), ", "))
+	return a.dryRun(request, func(string) []string { return batch.SlurmCommand(base.Config, tasks, int(c.Jobs)) })
+}
+
+// prepareSamples approves and prepares one task for each agent, as for any run.
+func (a *app) prepareSamples(base plan.Request, tasks []batch.Task) (samples []prepare.Ready, err error) {
+	for _, task := range batch.Samples(tasks) {
+		request, err := batch.Request(base, task)
+		if err != nil {
+			return nil, err
+		}
+		approved, err := a.approve(request)
+		if err != nil {
+			return nil, err
+		}
+		ready, err := prepare.Run(a.ctx, approved, a.console)
+		if err != nil {
+			return nil, err
+		}
+		samples = append(samples, ready)
+	}
+	return samples, nil
 }
 
 // selection is a batch and some of its tasks.
@@ -65,15 +109,16 @@ type selection struct {
 	Words []string `arg:"" optional:"" name:"batch-tasks" sep:"none" help:"[BATCH] [TASK...]; by default this directory's latest batch, and all its tasks."`
 }
 
-func (s selection) open(a *app) (l *launch.Launcher, b *batch.Batch, names []string, err error) {
-	if l, err = a.admitted(); err == nil {
-		b, names, err = batch.Find(l.Config, append(s.Words, a.rest...))
+func (s selection) open(a *app) (b *batch.Batch, names []string, err error) {
+	approved, err := a.approvedSettings()
+	if err != nil {
+		return nil, nil, err
 	}
-	return l, b, names, err
+	return batch.Find(approved.Config(), approved.Programs(), append(s.Words, a.rest...))
 }
 
 func (s selection) tasks(a *app) (*batch.Batch, []int, error) {
-	_, b, names, err := s.open(a)
+	b, names, err := s.open(a)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -83,7 +128,7 @@ func (s selection) tasks(a *app) (*batch.Batch, []int, error) {
 
 // whole is open for the commands that act on every task.
 func (s selection) whole(a *app) (*batch.Batch, error) {
-	_, b, names, err := s.open(a)
+	b, names, err := s.open(a)
 	if len(names) > 0 {
 		return nil, fmt.Errorf("there is no batch %q, and this command takes no task names; give a batch's id, or nothing", names[0])
 	}
@@ -132,11 +177,11 @@ type batchApplyCmd struct {
 }
 
 func (c *batchApplyCmd) Run(a *app) error {
-	l, b, names, err := c.open(a)
+	b, names, err := c.open(a)
 	if err != nil {
 		return err
 	}
-	return b.Apply(a.ctx, l, batch.ApplyOptions{Names: names, Yes: c.Yes, DryRun: a.DryRun})
+	return b.Apply(a.ctx, a.catalog, a.console, batch.ApplyOptions{Names: names, Yes: c.Yes, DryRun: a.DryRun})
 }
 
 type batchCancelCmd struct {
@@ -161,7 +206,7 @@ func (c *batchResumeCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	return c.start(a, b, a.SlurmArgs)
+	return c.start(a, b, batch.Options{SlurmArgs: a.SlurmArgs})
 }
 
 // batchElementCmd is what each element of a job array runs.
@@ -172,7 +217,7 @@ type batchElementCmd struct {
 }
 
 func (c *batchElementCmd) Run(a *app) error {
-	ok, err := batch.RunElement(a.ctx, c.Dir, c.Offset+c.Index)
+	ok, err := batch.RunElement(a.ctx, c.Dir, c.Offset+c.Index, a.host)
 	a.failUnless(ok)
 	return err
 }

@@ -1,17 +1,28 @@
 package main
 
-import "github.com/agent-container/agent-container/internal/clean"
+import (
+	"github.com/agent-container/agent-container/internal/cache"
+	"github.com/agent-container/agent-container/internal/clean"
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/sandbox"
+)
 
 type cleanCmd struct {
 	Cache   bool `help:"Also remove the current images and agents."`
 	Homes   bool `help:"Also remove this workspace name's homes, with their logins and transcripts."`
 	Batches bool `help:"Also remove batches, with their logs and patches."`
+	Runs    bool `help:"Also remove the records of runs that have ended."`
 }
 
 func (c *cleanCmd) Run(a *app) error {
-	l, err := a.admitted()
+	approved, err := a.approvedSettings()
 	if err != nil {
 		return err
 	}
-	return clean.Run(a.ctx, l, clean.Options(*c), a.JSON)
+	cfg := approved.Config()
+	store := cache.Cache{Dir: paths.Real(cfg.CacheDir)}
+	items := clean.Decide(a.ctx, clean.Places{
+		DataDir: cfg.DataDir, WorkspaceName: cfg.WorkspaceName, Cache: store, Guest: sandbox.GuestPath(store, a.host), Programs: approved.Programs(),
+	}, clean.Options(*c))
+	return clean.Apply(items, a.DryRun, a.JSON, a.console)
 }

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"reflect"
@@ -14,7 +12,8 @@ import (
 
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/console"
-	"github.com/agent-container/agent-container/internal/launch"
+	"github.com/agent-container/agent-container/internal/engine"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/vendors"
 )
 
@@ -27,6 +26,8 @@ type grammar struct {
 	Login      loginCmd      `cmd:"" help:"Sign an agent in, also over SSH."`
 	Prepare    prepareCmd    `cmd:"" help:"Fetch the image and agents now, so later runs fetch nothing."`
 	Trust      trustCmd      `cmd:"" help:"Approve what this project's config asks for."`
+	Ps         psCmd         `cmd:"" help:"List this project's runs, live and recent."`
+	Logs       logsCmd       `cmd:"" help:"Print a run's output and exit report."`
 	Batch      batchCmd      `cmd:"" help:"Run many tasks, here or as a Slurm job array."`
 	Doctor     doctorCmd     `cmd:"" help:"Try everything that a run needs, and say how to fix it."`
 	Agents     agentsCmd     `cmd:"" help:"List the agents, with version and login."`
@@ -35,6 +36,7 @@ type grammar struct {
 	Complete   completeCmd   `cmd:"" hidden:""`
 	Manual     manualCmd     `cmd:"" hidden:""`
 	SlurmJob   slurmJobCmd   `cmd:"" hidden:""`
+	FinishRun  finishRunCmd  `cmd:"" hidden:""`
 
 	Prompt     string `for:"run" short:"p" group:"run" placeholder:"TEXT" type:"text" help:"Run headless with this prompt."`
 	PromptFile string `for:"run" group:"run" placeholder:"FILE" help:"Read the prompt from a file; - is standard input."`
@@ -49,7 +51,7 @@ type grammar struct {
 
 	Config      string `group:"config" placeholder:"FILE" help:"Project file to use instead of .agent-container.toml."`
 	DryRun      bool   `for:"run,exec,login,prepare,trust,clean,batch run,batch apply" group:"config" help:"Print the plan; run and fetch nothing."`
-	JSON        bool   `for:"run,exec,login,doctor,agents,clean,batch run,batch status" name:"json" group:"config" help:"Print plans and reports as JSON."`
+	JSON        bool   `for:"run,exec,login,ps,doctor,agents,clean,batch run,batch status" name:"json" group:"config" help:"Print plans and reports as JSON."`
 	WriteConfig bool   `for:"run,exec,login" group:"config" help:"Save the settings given by flag."`
 	PrintConfig bool   `for:"run,exec,login" group:"config" help:"Print the settings in effect."`
 	Version     bool   `group:"config" help:"Print the version."`
@@ -61,6 +63,7 @@ type app struct {
 	ctx     context.Context //nolint:containedctx // it lives exactly as long as the command
 	console console.Console
 	dirs    config.Dirs
+	host    host.Facts
 	catalog vendors.Catalog
 	// rest is the words after "--".
 	rest []string
@@ -85,6 +88,7 @@ func dispatch(ctx context.Context, args []string, con console.Console) (int, err
 	if a.dirs, err = config.FindDirs(); err != nil {
 		return 0, err
 	}
+	a.host = engine.InspectHost(a.dirs)
 	if a.catalog, err = vendors.Load(a.dirs.Config); err != nil {
 		return 0, err
 	}
@@ -148,61 +152,8 @@ func separator(args []string) int {
 	return -1
 }
 
-// launcher loads the settings.
-func (a *app) launcher() (*launch.Launcher, error) {
-	var engineArgs []string
-	for _, path := range a.EngineArgsFiles {
-		args, err := config.ReadArgsFile(path)
-		if err != nil {
-			return nil, fmt.Errorf("--engine-args-file: %w", err)
-		}
-		engineArgs = append(engineArgs, args...)
-	}
-	cfg, err := config.Load(a.dirs, launch.WithEngineArgs(a.Settings, append(engineArgs, a.EngineArgs...)), a.Config, a.catalog.Check)
-	if err != nil {
-		return nil, err
-	}
-	if a.Config != "" && !cfg.Project.Exists && !a.WriteConfig {
-		return nil, fmt.Errorf("--config: %s does not exist; correct the path, or create it with --write-config", cfg.Project.Path)
-	}
-	l := launch.New(cfg, a.catalog, a.console)
-	l.DryRun = a.DryRun
-	return l, nil
-}
-
-// admitted loads the settings for a command that plans no sandbox, and has them approved.
-func (a *app) admitted() (*launch.Launcher, error) {
-	l, err := a.launcher()
-	if err != nil {
-		return nil, err
-	}
-	return l, l.AdmitSettings(a.ctx)
-}
-
 func (a *app) failUnless(ok bool) {
 	if !ok {
 		a.exit = 1
 	}
-}
-
-// agent is the one that the settings name, or the default one.
-func (a *app) agent(l *launch.Launcher) (*vendors.Agent, error) {
-	return a.catalog.Get(cmp.Or(l.Config.Agent, config.DefaultAgent))
-}
-
-// invoke runs an invocation with the flags that run, exec and login share.
-func (a *app) invoke(l *launch.Launcher, inv launch.Invocation) (err error) {
-	if a.JSON && !a.DryRun {
-		return errors.New("--json goes with --dry-run; for an agent's events as JSON, use --output json")
-	}
-	if a.PrintConfig && a.WriteConfig {
-		return errors.New("--print-config only prints; to save without running, use --write-config --dry-run")
-	}
-	if a.PrintConfig {
-		_, err = fmt.Fprint(a.console.Out, l.Config.Print())
-		return err
-	}
-	inv.JSON, inv.WriteConfig, inv.Slurm, inv.Task.Args = a.JSON, a.WriteConfig, a.Slurm, a.rest
-	a.exit, err = l.Run(a.ctx, inv)
-	return err
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/agent-container/agent-container/internal/console"
-	"github.com/agent-container/agent-container/internal/launch"
 	"github.com/agent-container/agent-container/internal/plan"
 )
 
@@ -17,15 +16,14 @@ func (c *execCmd) Run(a *app) error {
 		return fmt.Errorf("%s comes before --; put the whole command after it, and name an agent with --agent", console.Quote(c.Words...))
 	}
 	a.rest = append(c.Words, a.rest...)
-	l, err := a.launcher()
+	request, err := a.request(plan.Task{Exec: true})
 	if err != nil {
 		return err
 	}
-	inv := launch.Invocation{Task: plan.Task{Exec: true}}
-	if l.Config.Agent != "" {
-		if inv.Agent, err = a.agent(l); err != nil {
+	if request.Config.Agent != "" {
+		if request.Agent, err = a.agent(request.Config); err != nil {
 			return err
 		}
 	}
-	return a.invoke(l, inv)
+	return a.invoke(invocation{request: request})
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"github.com/agent-container/agent-container/internal/launch"
 	"github.com/agent-container/agent-container/internal/plan"
 )
 
@@ -12,13 +11,9 @@ type loginCmd struct {
 
 func (c *loginCmd) Run(a *app) error {
 	a.Agent = c.Name
-	l, err := a.launcher()
+	request, err := a.agentRequest(plan.Task{Login: true, HomeOnly: true, Browser: c.Browser})
 	if err != nil {
 		return err
 	}
-	agent, err := a.agent(l)
-	if err != nil {
-		return err
-	}
-	return a.invoke(l, launch.Invocation{Agent: agent, Task: plan.Task{Login: true, HomeOnly: true, Browser: c.Browser}})
+	return a.invoke(invocation{request: request})
 }

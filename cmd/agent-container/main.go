@@ -23,7 +23,9 @@ func main() {
 		os.Exit(guest.Main(os.Args[2]))
 	}
 	debug.SetGCPercent(200) // a start then ends before the first collection
-	os.Exit(exitCode(interruptible(), os.Args, console.Standard()))
+	ctx, con := interruptible(), console.Standard()
+	con.Interrupted = ctx.Done()
+	os.Exit(exitCode(ctx, os.Args, con))
 }
 
 func exitCode(ctx context.Context, args []string, con console.Console) int {

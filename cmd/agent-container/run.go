@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/agent-container/agent-container/internal/console"
-	"github.com/agent-container/agent-container/internal/launch"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/prompt"
@@ -26,29 +25,25 @@ func (c *runCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	l, err := a.launcher()
+	request, err := a.agentRequest(plan.Task{TUI: a.TUI, Verbose: a.Verbose})
 	if err != nil {
-		return err
-	}
-	inv := launch.Invocation{Task: plan.Task{TUI: a.TUI, Verbose: a.Verbose}, SaveFirstRun: true}
-	if inv.Agent, err = a.agent(l); err != nil {
 		return err
 	}
 	source := prompt.Source{Words: words, Flag: a.Prompt, File: a.PromptFile}
 	// With arguments of its own, the agent may want the input for itself.
-	source.Piped = !a.TUI && !a.DryRun && !a.PrintConfig && len(a.rest)+len(l.Config.AgentArgs) == 0
-	if inv.Task.Prompt, err = source.Read(a.console); err != nil {
+	source.Piped = !a.TUI && !a.DryRun && !a.PrintConfig && len(a.rest)+len(request.Config.AgentArgs) == 0
+	if request.Task.Prompt, err = source.Read(a.console); err != nil {
 		return err
 	}
-	inv.Output = strings.ToLower(a.Output)
-	if inv.Output != "" && !slices.Contains(outputForms, inv.Output) {
+	output := strings.ToLower(a.Output)
+	if output != "" && !slices.Contains(outputForms, output) {
 		return fmt.Errorf("--output: %q is not pretty, text or json", a.Output)
 	}
-	if inv.Output == "" && console.IsTerminal(a.console.Out) && inv.Agent.Modes.Stream.TakesPrompt() {
-		inv.Output = "pretty"
+	if output == "" && console.IsTerminal(a.console.Out) && request.Agent.Modes.Stream.TakesPrompt() {
+		output = "pretty"
 	}
-	inv.Task.Stream = inv.Task.Prompt != "" && !a.TUI && cmp.Or(inv.Output, "text") != "text"
-	return a.invoke(l, inv)
+	request.Task.Stream = request.Task.Prompt != "" && !a.TUI && cmp.Or(output, "text") != "text"
+	return a.invoke(invocation{request: request, output: output, savesFirstRun: true})
 }
 
 // takeAgentAndWorkspace turns the leading words into settings, and returns the rest.
@@ -75,18 +70,17 @@ func (a *app) takeAgentAndWorkspace(words []string) ([]string, error) {
 
 // runAsAgent serves a link named after an agent: every argument is the agent's, and nothing is saved.
 func (a *app) runAsAgent(vendor *vendors.Vendor, args []string) error {
-	l, err := a.launcher()
-	if err == nil && a.catalog.Find(l.Config.Agent) != vendor { // else the config's pinned version applies
-		a.Agent = vendor.Name
-		l, err = a.launcher()
-	}
+	cfg, err := a.loadConfig()
 	if err != nil {
 		return err
 	}
-	agent, err := a.agent(l)
+	if a.catalog.Find(cfg.Agent) != vendor { // else the config's pinned version applies
+		a.Agent = vendor.Name
+	}
+	request, err := a.agentRequest(plan.Task{AsAgent: true})
 	if err != nil {
 		return err
 	}
 	a.rest = args
-	return a.invoke(l, launch.Invocation{Agent: agent, Task: plan.Task{AsAgent: true}})
+	return a.invoke(invocation{request: request})
 }

@@ -8,6 +8,6 @@ type slurmJobCmd struct {
 }
 
 func (c *slurmJobCmd) Run(a *app) (err error) {
-	a.exit, err = launch.RunJob(a.ctx, c.File, a.console)
+	a.exit, err = launch.Job(a.ctx, c.File, a.host, a.console)
 	return err
 }

@@ -13,9 +13,11 @@ import (
 	"syscall"
 
 	"github.com/agent-container/agent-container/internal/console"
-	"github.com/agent-container/agent-container/internal/launch"
+	"github.com/agent-container/agent-container/internal/host"
+	"github.com/agent-container/agent-container/internal/jsonfile"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/vendors"
 )
 
 // ApplyOptions say which patches to apply, and how far.
@@ -28,7 +30,7 @@ type ApplyOptions struct {
 }
 
 // Apply applies the patches to the workspace: all of them, or none.
-func (b *Batch) Apply(ctx context.Context, l *launch.Launcher, options ApplyOptions) error {
+func (b *Batch) Apply(ctx context.Context, catalog vendors.Catalog, con console.Console, options ApplyOptions) error {
 	if !paths.IsDir(b.Workspace) {
 		return fmt.Errorf("the batch's workspace, %s, is gone; where it is now, run `agent-container batch diff %s TASK | git apply`", b.Workspace, b.ID)
 	}
@@ -41,7 +43,7 @@ func (b *Batch) Apply(ctx context.Context, l *launch.Launcher, options ApplyOpti
 		return err
 	}
 	defer func() { _ = paths.RemoveTree(scratch) }()
-	patcher := patcher{gitDir: filepath.Join(scratch, "git")}
+	patcher := patcher{programs: b.programs, gitDir: filepath.Join(scratch, "git")}
 	if err := patcher.init(ctx); err != nil {
 		return err
 	}
@@ -49,14 +51,14 @@ func (b *Batch) Apply(ctx context.Context, l *launch.Launcher, options ApplyOpti
 	if err != nil {
 		return fmt.Errorf("%w\nnothing was changed", err)
 	}
-	if risky := b.autoRun(touched, plan.AutoRunFiles(l.Catalog)); len(risky) > 0 {
-		l.Console.Say("the patches change files that run on the host unasked:%s", console.Listing(risky))
-		if !options.Yes && !options.DryRun && (!l.Console.CanAsk() || !l.Console.Confirm(ctx, "Apply them?")) {
+	if risky := b.autoRun(touched, plan.AutoRunFiles(catalog)); len(risky) > 0 {
+		con.Say("the patches change files that run on the host unasked:%s", console.Listing(risky))
+		if !options.Yes && !options.DryRun && (!con.CanAsk() || !con.Confirm(ctx, "Apply them?")) {
 			return errors.New("nothing was changed; read them with `agent-container batch diff`, then apply with --yes")
 		}
 	}
 	if options.DryRun {
-		l.Console.Say("%d patch(es) would apply cleanly to %d file(s)", len(indexes), len(touched))
+		con.Say("%d patch(es) would apply cleanly to %d file(s)", len(indexes), len(touched))
 		return nil
 	}
 	// One call, which checks everything before it writes anything, and which Ctrl-C does not cut short.
@@ -65,9 +67,9 @@ func (b *Batch) Apply(ctx context.Context, l *launch.Launcher, options ApplyOpti
 	}
 	for _, i := range indexes {
 		results[i].Applied = true
-		err = errors.Join(err, writeJSON(b.File(i, "json"), results[i]))
+		err = errors.Join(err, jsonfile.Write(b.File(i, "json"), results[i]))
 	}
-	l.Console.Say("applied %d patch(es) to %d file(s) in %s", len(indexes), len(touched), console.Line(b.Workspace))
+	con.Say("applied %d patch(es) to %d file(s) in %s", len(indexes), len(touched), console.Line(b.Workspace))
 	return err
 }
 
@@ -150,7 +152,10 @@ func (b *Batch) autoRun(touched, known []string) []string {
 }
 
 // patcher runs host git with an empty repository and no configuration, so nothing in the workspace can make it run a command.
-type patcher struct{ gitDir string }
+type patcher struct {
+	programs host.Programs
+	gitDir   string
+}
 
 func (p patcher) init(ctx context.Context) error {
 	if _, err := p.git(ctx, "/", nil, "init", "-q", "--bare", "--template="); err != nil {
@@ -164,9 +169,9 @@ func (p patcher) apply(ctx context.Context, dir string, patch []byte, options ..
 }
 
 func (p patcher) git(ctx context.Context, dir string, input []byte, args ...string) (string, error) {
-	cmd := exec.CommandContext(ctx, "git", args...)
+	cmd := p.programs.Command(ctx, "git", args...)
 	cmd.Dir, cmd.Stdin = dir, bytes.NewReader(input)
-	cmd.Env = []string{"GIT_DIR=" + p.gitDir, "HOME=" + p.gitDir, "GIT_CONFIG_NOSYSTEM=1", "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH")}
+	cmd.Env = []string{"GIT_DIR=" + p.gitDir, "HOME=" + p.gitDir, "GIT_CONFIG_NOSYSTEM=1", "LD_LIBRARY_PATH=" + p.programs.Getenv("LD_LIBRARY_PATH")}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // out of reach of the terminal's Ctrl-C
 	output, err := cmd.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {

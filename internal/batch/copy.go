@@ -13,17 +13,16 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/agent-container/agent-container/backend"
-	"github.com/agent-container/agent-container/internal/launch"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/prepare"
 )
 
 // workCopy is a task's own copy of the workspace. Git runs on it only in a sandbox,
 // with a repository, baseline, that the agent never sees.
 type workCopy struct {
 	dir, baseline string
-	launcher      *launch.Launcher
-	image         string
+	ready         prepare.Ready
 }
 
 // exactBytes switches off every conversion that a project's .gitattributes could ask for.
@@ -47,11 +46,15 @@ git diff --cached --name-only --no-renames "$(cat /baseline/tree)" | wc -l
 `
 )
 
+func gitHelper(ready prepare.Ready, script string) plan.HelperRun {
+	onHost := ready.Runtime.Engine.Image(ready.Approved.Config().Settings).Ref == backend.HostImage
+	return plan.HelperRun{HostImage: onHost, Offline: true, Script: script}
+}
+
 func (w workCopy) git(ctx context.Context, script string) (string, error) {
-	return w.launcher.HelperRun(ctx, w.launcher.Engine.Start, w.image, plan.HelperRun{
-		HostImage: w.launcher.UsesHostImage(), Offline: true, Script: script,
-		Mounts: []backend.Mount{{Source: w.dir, Target: "/work", ReadOnly: true}, {Source: w.baseline, Target: "/baseline"}},
-	})
+	helper := gitHelper(w.ready, script)
+	helper.Mounts = []backend.Mount{{Source: w.dir, Target: "/work", ReadOnly: true}, {Source: w.baseline, Target: "/baseline"}}
+	return w.ready.Runtime.RunHelper(ctx, w.ready.Spec.Assets.Image, helper)
 }
 
 // create copies what the plan shows as writable, and records it as the baseline.

@@ -14,7 +14,8 @@ import (
 
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
-	"github.com/agent-container/agent-container/internal/launch"
+	"github.com/agent-container/agent-container/internal/host"
+	"github.com/agent-container/agent-container/internal/jsonfile"
 	"github.com/agent-container/agent-container/internal/slurm"
 )
 
@@ -24,14 +25,19 @@ type Options struct {
 	Slurm bool
 	// SlurmArgs are added to the batch's own.
 	SlurmArgs []string
+	// Host has the values of the batch's variables, or Carried does.
+	Host    host.Facts
+	Carried map[string]string
 }
 
 // Start runs or submits every task that has not finished. It reports whether all that it ran succeeded.
 func (b *Batch) Start(ctx context.Context, options Options, con console.Console) (ok bool, err error) {
-	if _, err := launch.Thaw(b.Frozen, con); err != nil {
+	facts := options.Host.With(options.Carried)
+	b.programs = b.programs.With(options.Carried)
+	if _, err := b.Settings.Variables(facts); err != nil {
 		return false, err
 	}
-	b.Frozen.Config.SlurmArgs = append(b.Frozen.Config.SlurmArgs, options.SlurmArgs...)
+	b.Settings.Config.SlurmArgs = append(b.Settings.Config.SlurmArgs, options.SlurmArgs...)
 	a, err := b.claim(ctx, options)
 	if err != nil {
 		return false, err
@@ -43,11 +49,11 @@ func (b *Batch) Start(ctx context.Context, options Options, con console.Console)
 	if a.Slurm {
 		ok, err = true, b.submit(ctx, &a, con)
 	} else {
-		ok = b.runHere(ctx, a, con)
+		ok = b.runHere(ctx, a, facts, con)
 	}
 	latest, _ := b.attempt()
 	a.Owner, a.Cancelled = "", latest.Cancelled
-	return ok, errors.Join(err, writeJSON(b.attemptPath(), a))
+	return ok, errors.Join(err, jsonfile.Write(b.attemptPath(), a))
 }
 
 // claim starts a new attempt, unless one is under way.
@@ -62,7 +68,7 @@ func (b *Batch) claim(ctx context.Context, options Options) (attempt, error) {
 	if err = errors.Join(previousErr, err); err != nil {
 		return attempt{}, err
 	}
-	a := attempt{Jobs: options.Jobs, Slurm: options.Slurm || previous.Slurm, Owner: cache.Self()}
+	a := attempt{Jobs: options.Jobs, Slurm: options.Slurm || previous.Slurm, Owner: host.Self()}
 	if a.Jobs == 0 {
 		a.Jobs = previous.Jobs
 	}
@@ -80,10 +86,10 @@ func (b *Batch) claim(ctx context.Context, options Options) (attempt, error) {
 	if len(a.Tasks) == 0 {
 		return a, nil
 	}
-	return a, errors.Join(os.RemoveAll(b.refusalsDir("")), writeJSON(b.attemptPath(), a))
+	return a, errors.Join(os.RemoveAll(b.refusalsDir("")), jsonfile.Write(b.attemptPath(), a))
 }
 
-func (b *Batch) runHere(ctx context.Context, a attempt, con console.Console) (ok bool) {
+func (b *Batch) runHere(ctx context.Context, a attempt, facts host.Facts, con console.Console) (ok bool) {
 	con.Say("batch %s: running %d task(s), %d at a time", b.ID, len(a.Tasks), max(1, a.Jobs))
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -101,7 +107,7 @@ func (b *Batch) runHere(ctx context.Context, a attempt, con console.Console) (ok
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}
-			result, err := b.runTask(ctx, index)
+			result, err := b.runTask(ctx, index, facts)
 			con.Say("%s: %s", console.Line(result.Name), console.Line(result.summary(err)))
 			if result.State != Done {
 				return errors.New(string(result.State))
@@ -112,18 +118,20 @@ func (b *Batch) runHere(ctx context.Context, a attempt, con console.Console) (ok
 	return group.Wait() == nil
 }
 
+func (b *Batch) slurm() slurm.Client { return slurm.Client{Programs: b.programs} }
+
 func (b *Batch) jobName() string { return "agent-container-" + b.ID }
 
 func (b *Batch) array(offset, size, parallel int) slurm.Array {
 	return slurm.Array{
-		Name: b.jobName(), Size: size, Parallel: parallel, LogDir: b.dir, UserArgs: b.Frozen.Config.SlurmArgs,
+		Name: b.jobName(), Size: size, Parallel: parallel, LogDir: b.dir, UserArgs: b.Settings.Config.SlurmArgs,
 		Program: []string{b.Program, "batch", "element", b.dir, strconv.Itoa(offset)},
 	}
 }
 
 // submit sends one array, or as few as the site's size limit allows.
 func (b *Batch) submit(ctx context.Context, a *attempt, con console.Console) error {
-	limit, err := slurm.MaxArraySize(ctx)
+	limit, err := b.slurm().MaxArraySize(ctx)
 	if err != nil {
 		return err
 	}
@@ -133,7 +141,7 @@ func (b *Batch) submit(ctx context.Context, a *attempt, con console.Console) err
 		if a.Jobs > 0 && offset > 0 { // each array has its own count of running tasks
 			job.After = a.Arrays[len(a.Arrays)-1].ID
 		}
-		submitted, err := job.Submit(ctx)
+		submitted, err := b.slurm().Submit(ctx, job)
 		if err != nil {
 			return fmt.Errorf("%w\n%d of %d tasks were submitted; `agent-container batch resume` submits the rest", err, offset, len(a.Tasks))
 		}
@@ -145,8 +153,8 @@ func (b *Batch) submit(ctx context.Context, a *attempt, con console.Console) err
 }
 
 // RunElement is what one element of a job array runs. It reports whether the task succeeded.
-func RunElement(ctx context.Context, dir string, position int) (ok bool, err error) {
-	b, err := Open(dir)
+func RunElement(ctx context.Context, dir string, position int, facts host.Facts) (ok bool, err error) {
+	b, err := Open(dir, host.Programs{})
 	if err != nil {
 		return false, err
 	}
@@ -157,7 +165,7 @@ func RunElement(ctx context.Context, dir string, position int) (ok bool, err err
 	if position < 0 || position >= len(a.Tasks) {
 		return false, fmt.Errorf("%s has no element %d", filepath.Base(dir), position)
 	}
-	result, err := b.runTask(ctx, a.Tasks[position])
+	result, err := b.runTask(ctx, a.Tasks[position], facts)
 	return result.State == Done, err
 }
 
@@ -168,8 +176,8 @@ func (b *Batch) Cancel(ctx context.Context) error {
 		return err
 	}
 	if a.Slurm {
-		err = slurm.Cancel(ctx, b.jobName(), a.jobs())
+		err = b.slurm().Cancel(ctx, b.jobName(), a.jobs())
 	}
 	a.Cancelled = true
-	return errors.Join(err, writeJSON(b.attemptPath(), a))
+	return errors.Join(err, jsonfile.Write(b.attemptPath(), a))
 }

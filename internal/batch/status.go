@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
-	"github.com/agent-container/agent-container/internal/slurm"
+	"github.com/agent-container/agent-container/internal/host"
+	"github.com/agent-container/agent-container/internal/jsonfile"
 )
 
 // Status returns every task's result. It asks Slurm at most once.
@@ -27,7 +27,7 @@ func (b *Batch) Status(ctx context.Context) ([]Result, error) {
 	results := make([]Result, len(b.Tasks))
 	for i, task := range b.Tasks {
 		result := Result{Format: format, Name: task.Name, Agent: task.Agent, State: Pending}
-		if err := readJSON(b.File(i, "json"), &result); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := jsonfile.Read(b.File(i, "json"), &result); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			result.State, result.Error = Failed, err.Error()
 		}
 		if !live[i] && result.State == Running {
@@ -50,7 +50,7 @@ func (b *Batch) liveTasks(ctx context.Context) (map[int]bool, error) {
 	// An owner on another node cannot be asked, so it counts as alive until some time after a cancel.
 	info, err := os.Stat(b.attemptPath())
 	givenUp := a.Cancelled && err == nil && time.Since(info.ModTime()) > 2*time.Minute
-	if a.Owner != "" && !cache.DiedHere(a.Owner) && !givenUp {
+	if a.Owner.Liveness() != host.Dead && !givenUp {
 		for _, index := range a.Tasks {
 			live[index] = true
 		}
@@ -59,7 +59,7 @@ func (b *Batch) liveTasks(ctx context.Context) (map[int]bool, error) {
 	if !a.Slurm {
 		return live, nil
 	}
-	elements, err := slurm.Live(ctx, b.jobName(), a.jobs())
+	elements, err := b.slurm().Live(ctx, b.jobName(), a.jobs())
 	for _, job := range a.Arrays {
 		for i := range job.Size {
 			live[a.Tasks[job.Offset+i]] = elements[job.ID+"_"+strconv.Itoa(i)]

@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -9,13 +8,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/approval"
 	"github.com/agent-container/agent-container/internal/console"
-	"github.com/agent-container/agent-container/internal/launch"
+	"github.com/agent-container/agent-container/internal/host"
+	"github.com/agent-container/agent-container/internal/jsonfile"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/slurm"
+	"github.com/agent-container/agent-container/internal/spec"
 )
 
 // format is the version of a batch's files.
@@ -27,11 +27,11 @@ const format = 1
 //	attempt.json      the latest run or resume
 //	results/0001.*    each task's result, log and patch
 type Batch struct {
-	Format    int                      `json:"format"`
-	ID        string                   `json:"id"`
-	Workspace string                   `json:"workspace"`
-	Frozen    launch.Frozen            `json:"settings"`
-	Assets    map[string]launch.Assets `json:"assets"` // by agent
+	Format    int                    `json:"format"`
+	ID        string                 `json:"id"`
+	Workspace string                 `json:"workspace"`
+	Settings  approval.Stored        `json:"settings"`
+	Assets    map[string]spec.Assets `json:"assets"` // by agent
 	// Program is the launcher that Slurm runs.
 	Program string `json:"program"`
 	// AutoRun lists the paths in the workspace that the host runs unasked.
@@ -39,6 +39,8 @@ type Batch struct {
 	Tasks   []Task   `json:"tasks"`
 
 	dir string
+	// programs is how this command runs Slurm and git.
+	programs host.Programs
 }
 
 // attempt is one run of some of the tasks.
@@ -47,9 +49,9 @@ type attempt struct {
 	Jobs  int   `json:"jobs"`
 	Slurm bool  `json:"slurm"`
 	// Owner is the process that runs the tasks or submits them, until it is done.
-	Owner     string  `json:"owner,omitempty"`
-	Arrays    []array `json:"arrays,omitempty"`
-	Cancelled bool    `json:"cancelled,omitempty"`
+	Owner     host.Process `json:"owner,omitempty"`
+	Arrays    []array      `json:"arrays,omitempty"`
+	Cancelled bool         `json:"cancelled,omitempty"`
 }
 
 // array is a Slurm job that runs the attempt's tasks from Offset on.
@@ -102,51 +104,54 @@ type Result struct {
 	FilesChanged int       `json:"files_changed"`
 	Applied      bool      `json:"applied"`
 	Error        string    `json:"error,omitempty"`
+	// Run is the id of the task's latest run.
+	Run string `json:"run,omitempty"`
 }
 
 // Root is where batches are kept.
-func Root(cfg *config.Config) string { return filepath.Join(cfg.DataDir, "batches") }
+func Root(dataDir string) string { return filepath.Join(dataDir, "batches") }
 
 // Open reads the batch in dir.
-func Open(dir string) (*Batch, error) {
+func Open(dir string, programs host.Programs) (*Batch, error) {
 	b := &Batch{dir: dir}
-	if err := readJSON(filepath.Join(dir, "batch.json"), b); err != nil {
+	if err := jsonfile.Read(filepath.Join(dir, "batch.json"), b); err != nil {
 		return nil, err
 	}
-	if b.Format != format || b.Frozen.Config == nil {
+	if b.Format != format || b.Settings.Config == nil {
 		return nil, fmt.Errorf("%s was written by a later agent-container; upgrade to open it", dir)
 	}
+	b.programs = programs.Without([]string{b.Workspace})
 	return b, nil
 }
 
 // Dirs lists the batches, newest first.
-func Dirs(cfg *config.Config) (dirs []string) {
-	entries, _ := os.ReadDir(Root(cfg))
+func Dirs(dataDir string) (dirs []string) {
+	entries, _ := os.ReadDir(Root(dataDir))
 	for _, entry := range slices.Backward(entries) {
 		if config.IsName(entry.Name()) {
-			dirs = append(dirs, filepath.Join(Root(cfg), entry.Name()))
+			dirs = append(dirs, filepath.Join(Root(dataDir), entry.Name()))
 		}
 	}
 	return dirs
 }
 
 // Find opens the batch that the first word names, or else the latest one of the current directory. It returns the other words.
-func Find(cfg *config.Config, words []string) (*Batch, []string, error) {
-	if len(words) > 0 && config.IsName(words[0]) && paths.IsDir(filepath.Join(Root(cfg), words[0])) {
-		b, err := Open(filepath.Join(Root(cfg), words[0]))
+func Find(cfg *config.Config, programs host.Programs, words []string) (*Batch, []string, error) {
+	if len(words) > 0 && config.IsName(words[0]) && paths.IsDir(filepath.Join(Root(cfg.DataDir), words[0])) {
+		b, err := Open(filepath.Join(Root(cfg.DataDir), words[0]), programs)
 		return b, words[1:], err
 	}
 	cwd := paths.Real(cfg.Dirs.Cwd)
 	var others []string
-	for _, dir := range Dirs(cfg) {
-		b, err := Open(dir)
-		if err == nil && (paths.Within(cwd, b.Workspace) || cwd == paths.Real(b.Frozen.Config.Dirs.Cwd)) {
+	for _, dir := range Dirs(cfg.DataDir) {
+		b, err := Open(dir, programs)
+		if err == nil && (paths.Within(cwd, b.Workspace) || cwd == paths.Real(b.Settings.Config.Dirs.Cwd)) {
 			return b, words, nil
 		}
 		others = append(others, filepath.Base(dir))
 	}
 	if others == nil {
-		return nil, nil, fmt.Errorf("there is no batch in %s; start one with `agent-container batch run TASKS.toml`", Root(cfg))
+		return nil, nil, fmt.Errorf("there is no batch in %s; start one with `agent-container batch run TASKS.toml`", Root(cfg.DataDir))
 	}
 	return nil, nil, fmt.Errorf("no batch was run from this directory; name one of:%s", console.Listing(others))
 }
@@ -185,25 +190,6 @@ func (b *Batch) File(index int, kind string) string {
 func (b *Batch) attemptPath() string { return filepath.Join(b.dir, "attempt.json") }
 
 func (b *Batch) attempt() (a attempt, err error) {
-	err = readJSON(b.attemptPath(), &a)
+	err = jsonfile.Read(b.attemptPath(), &a)
 	return a, err
-}
-
-func readJSON(path string, value any) error {
-	content, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	if err := json.Unmarshal(content, value); err != nil {
-		return fmt.Errorf("cannot read %s: %w", path, err)
-	}
-	return nil
-}
-
-func writeJSON(path string, value any) error {
-	content, err := json.MarshalIndent(value, "", " ")
-	if err != nil {
-		return err
-	}
-	return renameio.WriteFile(path, append(content, '\n'), 0o600, renameio.WithTempDir(filepath.Dir(path)))
 }

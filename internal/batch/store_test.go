@@ -10,24 +10,27 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/agent-container/agent-container/internal/host"
+	"github.com/agent-container/agent-container/internal/jsonfile"
 )
 
 // The files in testdata stand for what users have on disk, so they never change.
 func TestFormat1OpensWhole(t *testing.T) {
 	const dir = "testdata/format-1"
-	b, err := Open(dir)
+	b, err := Open(dir, host.Programs{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	var result Result
 	a, err := b.attempt()
-	if err = errors.Join(err, readJSON(b.File(0, "json"), &result)); err != nil {
+	if err = errors.Join(err, jsonfile.Read(b.File(0, "json"), &result)); err != nil {
 		t.Fatal(err)
 	}
 	for name, opened := range map[string]any{"batch.json": b, "attempt.json": a, "results/0001.json": result} {
 		var onDisk, kept any
 		again, _ := json.Marshal(opened)
-		if err := errors.Join(readJSON(filepath.Join(dir, name), &onDisk), json.Unmarshal(again, &kept)); err != nil || !holds(kept, onDisk) {
+		if err := errors.Join(jsonfile.Read(filepath.Join(dir, name), &onDisk), json.Unmarshal(again, &kept)); err != nil || !holds(kept, onDisk) {
 			t.Errorf("%s opens as %s (%v)", name, again, err)
 		}
 	}
@@ -48,7 +51,7 @@ func TestUnknownStoredSettingIsNotDropped(t *testing.T) {
 	if err := os.WriteFile(dir+"/batch.json", []byte(`{"format": 1, "settings": {"config": {"values": {"stricter": ["yes"]}}}}`), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Open(dir); err == nil || !strings.Contains(err.Error(), "upgrade") {
+	if _, err := Open(dir, host.Programs{}); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -13,9 +13,15 @@ import (
 
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/host"
+	"github.com/agent-container/agent-container/internal/jsonfile"
 	"github.com/agent-container/agent-container/internal/launch"
 	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/prepare"
+	"github.com/agent-container/agent-container/internal/runs"
+	"github.com/agent-container/agent-container/internal/spec"
 	"github.com/agent-container/agent-container/internal/stream"
+	"github.com/agent-container/agent-container/vendors"
 )
 
 // refusalLimit is how many tasks in a row may fail on an agent's account before the rest are held back.
@@ -26,15 +32,14 @@ var errTimeout = errors.New("it ran past its timeout")
 func (b *Batch) refusalsDir(agent string) string { return filepath.Join(b.dir, "refusals", agent) }
 
 // runTask runs one task and stores its result. The error is about storing it.
-func (b *Batch) runTask(ctx context.Context, index int) (Result, error) {
+func (b *Batch) runTask(ctx context.Context, index int, facts host.Facts) (Result, error) {
 	task := b.Tasks[index]
-	host, _ := os.Hostname()
 	result := Result{
 		Format: format, Name: task.Name, Agent: task.Agent, AgentVersion: cache.Version(b.Assets[task.Agent].Agent),
-		State: Running, Node: cmp.Or(os.Getenv("SLURMD_NODENAME"), host), Started: time.Now().UTC(),
+		State: Running, Node: cmp.Or(facts.Env["SLURMD_NODENAME"], host.Node()), Started: time.Now().UTC(),
 	}
 	store := func() (Result, error) {
-		return result, cache.ExplainFull(writeJSON(b.File(index, "json"), result), b.Frozen.Config.DataDir, "--data-dir")
+		return result, cache.ExplainFull(jsonfile.Write(b.File(index, "json"), result), b.Settings.Config.DataDir, "--data-dir")
 	}
 	refusals := b.refusalsDir(task.Agent)
 	if refused, _ := os.ReadDir(refusals); len(refused) >= refusalLimit {
@@ -48,7 +53,7 @@ func (b *Batch) runTask(ctx context.Context, index int) (Result, error) {
 	log, err := os.OpenFile(b.File(index, "log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err == nil {
 		defer log.Close()
-		err = (&taskRun{Batch: b, Task: task, index: index, result: &result, log: console.Console{Out: log, Err: log}}).run(ctx)
+		err = (&taskRun{Batch: b, Task: task, index: index, result: &result, log: console.Console{Out: log, Err: log}}).run(ctx, facts)
 	}
 	if err != nil {
 		result.Error = err.Error()
@@ -79,73 +84,61 @@ func (b *Batch) runTask(ctx context.Context, index int) (Result, error) {
 type taskRun struct {
 	*Batch
 	Task
-	index    int
-	result   *Result
-	log      console.Console
-	launcher *launch.Launcher
+	index  int
+	result *Result
+	log    console.Console
 }
 
-func (t *taskRun) assets() launch.Assets { return t.Assets[t.Agent] }
-
-func (t *taskRun) run(ctx context.Context) (err error) {
-	if t.launcher, err = launch.Thaw(t.Frozen, t.log); err != nil {
-		return err
-	}
-	r, err := request(t.launcher, t.Task)
+func (t *taskRun) run(ctx context.Context, facts host.Facts) error {
+	catalog, err := vendors.Load(t.Settings.Config.Dirs.Config)
 	if err != nil {
 		return err
 	}
-	// The copy's place depends on the engine, which must not be looked for where an agent can write.
-	if _, err := t.launcher.Survey(r); err != nil {
+	request, err := Request(plan.Request{Config: t.Settings.Config, Catalog: catalog}, t.Task)
+	if err != nil {
 		return err
 	}
-	if err := t.launcher.ChooseEngine(ctx); err != nil {
+	settings := t.Settings
+	settings.Config = request.Config
+	ready, err := prepare.Load(ctx, spec.Spec{Format: spec.Format, Settings: settings, Agent: t.Agent, Task: request.Task, Output: "pretty", Assets: t.Assets[t.Agent]}, facts, t.log)
+	if err != nil {
 		return err
 	}
-	scratch, remove, err := t.launcher.Scratch()
+	scratch, remove, err := ready.Runtime.Scratch(ctx)
 	if err != nil {
 		return err
 	}
 	defer remove()
-	work := workCopy{dir: filepath.Join(scratch, "copy"), baseline: filepath.Join(scratch, "baseline"), launcher: t.launcher, image: t.assets().Image}
-	r.Copy = work.dir
-	sandbox, err := t.launcher.PlanFrozen(ctx, t.Frozen, r, t.assets())
+	work := workCopy{dir: filepath.Join(scratch, "copy"), baseline: filepath.Join(scratch, "baseline"), ready: ready}
+	ready.Approved = ready.Approved.InCopy(work.dir)
+	p, err := ready.Approved.Plan()
 	if err != nil {
 		return err
 	}
-	if err := work.create(ctx, sandbox.Plan); err != nil {
-		return t.launcher.ExplainScratch(fmt.Errorf("cannot copy the workspace: %w", err))
+	if err := work.create(ctx, p); err != nil {
+		return ready.Runtime.ExplainScratch(fmt.Errorf("cannot copy the workspace: %w", err))
 	}
 
-	agentErr := t.runAgent(ctx, sandbox)
+	agentErr := t.runAgent(ctx, ready)
 	if ctx.Err() != nil || agentErr != nil && !errors.Is(agentErr, errTimeout) {
 		return agentErr
 	}
 	// Before the check, whose build products are no part of the work.
 	if t.result.FilesChanged, err = work.writePatch(ctx, t.File(t.index, "patch")); err != nil {
-		return t.launcher.ExplainData(fmt.Errorf("cannot make the patch: %w", err))
+		return ready.Runtime.ExplainData(fmt.Errorf("cannot make the patch: %w", err))
 	}
 	if agentErr != nil || *t.result.ExitCode != 0 || t.Check == "" {
 		return agentErr
 	}
-	return t.runCheck(ctx, r)
+	return t.runCheck(ctx, ready)
 }
 
-func (t *taskRun) runAgent(ctx context.Context, sandbox *launch.Sandbox) error {
-	streams := t.log
-	decoder := stream.NewDecoder(sandbox.Request.Agent.Events, stream.Pretty(t.log.Out))
-	if sandbox.Request.Task.Stream {
-		streams.Out = decoder
-	}
-	code, err := t.execute(ctx, sandbox, streams)
-	if err != nil && !errors.Is(err, errTimeout) {
-		return err
-	}
-	summary := decoder.Finish(code)
-	t.result.ExitCode, t.result.Error = &summary.ExitCode, summary.Error
-	t.result.InputTokens, t.result.OutputTokens, t.result.CostUSD = summary.InputTokens, summary.OutputTokens, summary.CostUSD
-	if summary.ExitCode != 0 && summary.Error == "" { // some agents explain themselves only on standard error
-		t.result.Error = fmt.Sprintf("the agent exited with %d: %s", code, t.lastWords())
+func (t *taskRun) runAgent(ctx context.Context, ready prepare.Ready) error {
+	ended, err := t.execute(ctx, ready, t.Name)
+	t.result.Run, t.result.ExitCode, t.result.Error = ended.ID, ended.ExitCode, ended.Error
+	t.result.InputTokens, t.result.OutputTokens, t.result.CostUSD = ended.InputTokens, ended.OutputTokens, ended.CostUSD
+	if err == nil && *ended.ExitCode != 0 && ended.Error == "" { // some agents explain themselves only on standard error
+		t.result.Error = fmt.Sprintf("the agent exited with %d: %s", *ended.ExitCode, t.lastWords())
 	}
 	return err
 }
@@ -160,28 +153,32 @@ func (t *taskRun) lastWords() string {
 	return strings.TrimSpace(lines[len(lines)-2])
 }
 
-func (t *taskRun) runCheck(ctx context.Context, r plan.Request) error {
+func (t *taskRun) runCheck(ctx context.Context, ready prepare.Ready) error {
 	t.log.Say("check: %s", t.Check)
-	r.Task = plan.Task{Exec: true, Args: []string{"/bin/sh", "-c", t.Check}}
-	sandbox, err := t.launcher.PlanFrozen(ctx, t.Frozen, r, t.assets())
-	if err != nil {
-		return err
-	}
-	code, err := t.execute(ctx, sandbox, t.log)
+	ready.Spec.Task = plan.Task{Exec: true, Args: []string{"/bin/sh", "-c", t.Check}}
+	ready.Approved = ready.Approved.For(ready.Spec.Task)
+	ended, err := t.execute(ctx, ready, t.Name+" (check)")
 	if err == nil {
-		t.result.CheckCode = &code
-		t.log.Say("the check exited with %d", code)
+		t.result.CheckCode = ended.ExitCode
+		t.log.Say("the check exited with %d", *ended.ExitCode)
 	}
 	return err
 }
 
 // execute gives the agent, and then the check, the task's timeout each.
-func (t *taskRun) execute(ctx context.Context, sandbox *launch.Sandbox, streams console.Console) (int, error) {
+func (t *taskRun) execute(ctx context.Context, ready prepare.Ready, name string) (runs.State, error) {
 	if t.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, t.Timeout, errTimeout)
 		defer cancel()
 	}
-	code, err := t.launcher.Execute(ctx, sandbox, t.assets(), streams, false)
-	return code, cmp.Or(context.Cause(ctx), err)
+	record, err := launch.Store(ready, runs.State{Name: name, Batch: t.ID})
+	if err == nil {
+		err = os.Symlink(t.File(t.index, "log"), record.OutputPath())
+	}
+	if err != nil {
+		return runs.State{}, err
+	}
+	err = launch.Run(ctx, ready, record, nil)
+	return record.State, cmp.Or(context.Cause(ctx), err)
 }

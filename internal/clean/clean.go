@@ -10,14 +10,26 @@ import (
 	"slices"
 
 	"github.com/agent-container/agent-container/internal/batch"
+	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
-	"github.com/agent-container/agent-container/internal/launch"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/runs"
 )
 
 // Options widen a clean, which by default removes only outdated versions and leftovers.
 type Options struct {
-	Cache, Homes, Batches bool
+	Cache, Homes, Batches, Runs bool
+}
+
+// Places say where to look.
+type Places struct {
+	DataDir, WorkspaceName string
+	Cache                  cache.Cache
+	// Guest is this build's.
+	Guest string
+	// Programs asks Slurm which batches are live.
+	Programs host.Programs
 }
 
 // Item is one thing on disk, and what happens to it.
@@ -31,10 +43,10 @@ type Item struct {
 	remove func() error
 }
 
-// Survey decides about every item. It removes nothing.
-func Survey(ctx context.Context, l *launch.Launcher, options Options) (items []Item) {
+// Decide lists every item. It removes nothing.
+func Decide(ctx context.Context, places Places, options Options) (items []Item) {
 	add := func(kind, path string, inUse, remove bool, keptBecause string, how func() error) {
-		item := Item{Kind: kind, Path: path, Bytes: size(path), Remove: remove && !inUse, remove: how}
+		item := Item{Kind: kind, Path: path, Bytes: paths.Size(path), Remove: remove && !inUse, remove: how}
 		if inUse {
 			item.Reason = "in use"
 		} else if !remove {
@@ -42,32 +54,64 @@ func Survey(ctx context.Context, l *launch.Launcher, options Options) (items []I
 		}
 		items = append(items, item)
 	}
-	used := l.Cache.Leased()
-	for _, dir := range batch.Dirs(l.Config) {
-		live, pinned := inspect(ctx, dir)
+	used := places.Cache.Leased()
+	for _, dir := range batch.Dirs(places.DataDir) {
+		live, pinned := inspect(ctx, dir, places.Programs)
 		if add("batch", dir, live, options.Batches, "--batches removes it", func() error { return paths.RemoveTree(dir) }); !items[len(items)-1].Remove {
 			used = append(used, pinned...)
 		}
 	}
-	for _, version := range l.Cache.Versions(used) {
+	for _, version := range places.Cache.Versions(used) {
 		// Each build of the launcher has a guest of its own.
-		otherGuest := paths.Within(version.Path, filepath.Join(l.Cache.Dir, "guest")) && !paths.Within(paths.Real(l.SharedSelf()), version.Path)
+		otherGuest := paths.Within(version.Path, filepath.Join(places.Cache.Dir, "guest")) && !paths.Within(paths.Real(places.Guest), version.Path)
 		add("cache", version.Path, version.InUse, options.Cache || !version.Current || otherGuest, "--cache removes it", version.Remove)
 	}
-	workspaces := filepath.Join(paths.Real(l.Config.DataDir), "homes")
+	workspaces := filepath.Join(paths.Real(places.DataDir), "homes")
 	homes, _ := fs.Glob(os.DirFS(workspaces), "*/*")
 	for _, name := range homes {
 		home := filepath.Join(workspaces, name)
 		inUse := slices.ContainsFunc(used, func(path string) bool { return paths.Within(path, home) })
-		add("home", home, inUse, options.Homes && filepath.Dir(name) == l.Config.WorkspaceName,
+		add("home", home, inUse, options.Homes && filepath.Dir(name) == places.WorkspaceName,
 			"--homes --workspace-name "+filepath.Dir(name)+" removes it", func() error { return paths.RemoveTree(home) })
+	}
+	return append(items, storedRuns(runs.In(places.DataDir), options.Runs)...)
+}
+
+// storedRuns gives one item for the records that go, and one for those that stay, since there may be thousands.
+func storedRuns(store runs.Store, all bool) (items []Item) {
+	records, damaged := store.List()
+	unwanted := runs.Outdated(records)
+	if all {
+		unwanted = slices.DeleteFunc(slices.Clone(records), (*runs.Run).IsNeeded)
+		for _, record := range damaged {
+			unwanted = append(unwanted, &runs.Run{Dir: record.Dir})
+		}
+	}
+	removed := Item{Kind: "runs", Path: store.Dir, Remove: true, remove: func() (err error) {
+		for _, record := range unwanted {
+			err = errors.Join(err, record.Remove())
+		}
+		return err
+	}}
+	for _, record := range unwanted {
+		removed.Bytes += paths.Size(record.Dir)
+	}
+	if len(unwanted) > 0 {
+		items = append(items, removed)
+	}
+	if len(unwanted) < len(records)+len(damaged) {
+		kept := Item{Kind: "runs", Path: store.Dir, Bytes: paths.Size(store.Dir) - removed.Bytes, Reason: "--runs removes those that have ended"}
+		if all {
+			kept.Reason = "in use"
+		}
+		items = append(items, kept)
 	}
 	return items
 }
 
 // inspect returns what a batch needs in order to run on or be resumed. One that cannot be read counts as live.
-func inspect(ctx context.Context, dir string) (live bool, pinned []string) {
-	b, err := batch.Open(dir)
+func inspect(ctx context.Context, dir string, programs host.Programs) (live bool, pinned []string) {
+	b, err := batch.Open(dir, programs)
 	if err != nil {
 		return !errors.Is(err, fs.ErrNotExist), nil
 	}
@@ -82,23 +126,10 @@ func inspect(ctx context.Context, dir string) (live bool, pinned []string) {
 	return err != nil || batch.Live(results), pinned
 }
 
-func size(dir string) (total int64) {
-	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() {
-			if info, err := entry.Info(); err == nil {
-				total += info.Size()
-			}
-		}
-		return nil
-	})
-	return total
-}
-
-// Run surveys, shows the result, and removes unless this is a dry run.
-func Run(ctx context.Context, l *launch.Launcher, options Options, asJSON bool) (err error) {
-	items := Survey(ctx, l, options)
+// Apply shows the items, and removes those that go unless this is a dry run.
+func Apply(items []Item, dryRun, asJSON bool, con console.Console) (err error) {
 	verb := "removed"
-	if l.DryRun {
+	if dryRun {
 		verb = "would remove"
 	}
 	var rows [][]string
@@ -108,15 +139,15 @@ func Run(ctx context.Context, l *launch.Launcher, options Options, asJSON bool) 
 			rows, kept = append(rows, []string{console.Size(item.Bytes), item.Path, "kept: " + item.Reason}), kept+item.Bytes
 			continue
 		}
-		if !l.DryRun {
+		if !dryRun {
 			err = errors.Join(err, item.remove())
 		}
 		rows, freed = append(rows, []string{console.Size(item.Bytes), item.Path, verb}), freed+item.Bytes
 	}
 	if asJSON {
-		return errors.Join(err, console.JSON(l.Console.Out, append([]Item{}, items...)))
+		return errors.Join(err, console.JSON(con.Out, append([]Item{}, items...)))
 	}
-	err = errors.Join(err, console.Table(l.Console.Out, rows))
-	l.Console.Say("%s %s, kept %s", verb, console.Size(freed), console.Size(kept))
+	err = errors.Join(err, console.Table(con.Out, rows))
+	con.Say("%s %s, kept %s", verb, console.Size(freed), console.Size(kept))
 	return err
 }

@@ -19,14 +19,20 @@ import (
 type Console struct {
 	In       io.Reader
 	Out, Err io.Writer
+	// Interrupted, once closed, keeps a message from waiting for ever on a pipe that nobody reads.
+	Interrupted <-chan struct{}
 }
 
 // Standard is the process's own streams.
 func Standard() Console { return Console{In: os.Stdin, Out: os.Stdout, Err: os.Stderr} }
 
 // Say prints one message. Its text cannot control the terminal.
-func (c Console) Say(format string, args ...any) {
-	fmt.Fprintf(c.Err, "%s %s\n", Paint(c.Err, Dim, "agent-container:"), Text(fmt.Sprintf(format, args...)))
+func (c Console) Say(format string, args ...any) { _ = c.Tell(fmt.Sprintf(format, args...)) }
+
+// Tell is Say for a message that must not be lost.
+func (c Console) Tell(message string) error {
+	_, err := fmt.Fprintf(Abandonable(c.Err, c.Interrupted), "%s %s\n", Paint(c.Err, Dim, "agent-container:"), Text(message))
+	return err
 }
 
 // CanAsk reports whether someone is there to answer.

@@ -8,8 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/approval"
 	"github.com/agent-container/agent-container/internal/console"
-	"github.com/agent-container/agent-container/internal/launch"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/vendors"
 )
 
@@ -36,9 +38,12 @@ type Check struct {
 type Report []Check
 
 type doctor struct {
-	*launch.Launcher
-	agent  *vendors.Agent
-	report Report
+	approved *approval.Approved
+	config   *config.Config
+	host     host.Facts
+	console  console.Console
+	agent    *vendors.Agent
+	report   Report
 }
 
 func (d *doctor) add(name string, status Status, detail, fix string) {
@@ -60,9 +65,9 @@ func (d *doctor) addError(name string, status Status, err error) {
 	d.add(name, status, strings.TrimSpace(text[:cut]), strings.TrimSpace(text[cut+1:]))
 }
 
-// Examine runs the checks for the launcher's settings. It fetches nothing.
-func Examine(ctx context.Context, l *launch.Launcher, agent *vendors.Agent) Report {
-	d := &doctor{Launcher: l, agent: agent}
+// Examine runs the checks for approved settings. It fetches nothing.
+func Examine(ctx context.Context, approved *approval.Approved, agent *vendors.Agent, con console.Console) Report {
+	d := &doctor{approved: approved, config: approved.Config(), host: approved.Host(), console: con, agent: agent}
 	works := d.engines(ctx)
 	d.kernel(ctx)
 	d.storage()

@@ -10,22 +10,25 @@ import (
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
-	"github.com/agent-container/agent-container/internal/launch"
+	"github.com/agent-container/agent-container/internal/engine"
 	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/prepare"
 )
 
 // engines probes each afresh, and reports whether the settings leave one that works.
 func (d *doctor) engines(ctx context.Context) bool {
-	backend.Options{Local: d.Host.Local}.Forget()
-	works := d.ChooseEngine(ctx) == nil
-	for _, kind := range launch.Kinds {
-		engine, err := d.Probe(ctx, kind)
+	options := engine.Options(d.config, d.host, d.approved.Programs(), d.console)
+	options.Forget()
+	chosen, err := engine.Choose(ctx, d.config.Settings, options)
+	works := err == nil
+	for _, kind := range engine.Kinds {
+		opened, err := kind.Open(ctx, options)
 		switch {
-		case err == nil && works && kind.Name == d.Engine.Name:
-			d.add(kind.Name, OK, engine.Why+"; runs use it", "")
+		case err == nil && works && kind.Name == chosen.Name:
+			d.add(kind.Name, OK, opened.String()+"; runs use it", "")
 		case err == nil:
-			d.add(kind.Name, OK, engine.Why, "")
-		case !works && (d.Config.Engine == "auto" || d.Config.Engine == kind.Name):
+			d.add(kind.Name, OK, opened.String(), "")
+		case !works && (d.config.Engine == "auto" || d.config.Engine == kind.Name):
 			d.addError(kind.Name, Fail, err)
 		default:
 			d.addError(kind.Name, Skip, err)
@@ -35,27 +38,32 @@ func (d *doctor) engines(ctx context.Context) bool {
 }
 
 // try runs a script in a sandbox, whose guest checks the mounts and namespaces first.
-func (d *doctor) try(ctx context.Context, image string, errand plan.HelperRun) (string, error) {
+func try(ctx context.Context, fetcher prepare.Fetcher, image string, helper plan.HelperRun) (string, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, time.Minute, errors.New("no answer in a minute; try --image host, which needs no FUSE"))
 	defer cancel()
-	return d.HelperRun(ctx, d.Engine.Start, image, errand)
+	return fetcher.Runtime().RunHelper(ctx, image, helper)
 }
 
 func (d *doctor) sandbox(ctx context.Context) {
-	wanted := d.Engine.Image(d.Config.Settings)
+	fetcher, err := prepare.NewFetcher(ctx, d.approved, d.console)
+	if err != nil {
+		d.addError("sandbox", Fail, err)
+		return
+	}
+	wanted := fetcher.Runtime().Engine.Image(d.config.Settings)
 	wanted.CachedOnly = true
-	image, imageErr := d.Engine.Prepare(ctx, wanted)
+	image, imageErr := fetcher.Runtime().Engine.Prepare(ctx, wanted)
 
 	// The host image tells a site's settings from an image's faults.
-	root, err := d.PrepareImage(ctx, config.Settings{Image: backend.HostImage}, false)
+	root, err := fetcher.Image(ctx, config.Settings{Image: backend.HostImage}, false)
 	if err == nil {
-		_, err = d.try(ctx, root, plan.HelperRun{})
+		_, err = try(ctx, fetcher, root, plan.HelperRun{})
 	}
 	switch {
 	case err != nil && (imageErr != nil || !strings.Contains(err.Error(), "sandbox container")): // some sites allow only SIF images
 		d.addError("sandbox", Fail, err)
 		return
-	case d.Config.Network == "host":
+	case d.config.Network == config.NetworkHost:
 		d.add("sandbox", OK, "it starts, and the site's settings let its mounts through", "")
 	default:
 		d.add("sandbox", OK, "it starts with a network of its own, and the site's settings let its mounts through", "")
@@ -66,14 +74,14 @@ func (d *doctor) sandbox(ctx context.Context) {
 	case imageErr != nil:
 		d.addError("image", Fail, imageErr)
 	default:
-		d.imageContents(ctx, wanted.Ref, image)
+		d.imageContents(ctx, fetcher, wanted.Ref, image)
 	}
-	d.gpu(ctx, root)
+	d.gpu(ctx, fetcher, root)
 }
 
-func (d *doctor) imageContents(ctx context.Context, ref, image string) {
+func (d *doctor) imageContents(ctx context.Context, fetcher prepare.Fetcher, ref, image string) {
 	script := `for program in bash git curl node; do command -v "$program" >/dev/null || echo "$program"; done`
-	output, err := d.try(ctx, image, plan.HelperRun{HostImage: d.UsesHostImage(), Offline: true, Script: script})
+	output, err := try(ctx, fetcher, image, plan.HelperRun{HostImage: fetcher.UsesHostImage(), Offline: true, Script: script})
 	missing := strings.Fields(output)
 	switch needed := slices.DeleteFunc(slices.Clone(missing), func(name string) bool { return name == "node" }); {
 	case err != nil:
@@ -87,11 +95,11 @@ func (d *doctor) imageContents(ctx context.Context, ref, image string) {
 	}
 }
 
-func (d *doctor) gpu(ctx context.Context, hostImage string) {
-	gpus := plan.GPUs(d.Host)
+func (d *doctor) gpu(ctx context.Context, fetcher prepare.Fetcher, hostImage string) {
+	gpus := plan.GPUs(d.host)
 	if !gpus.NVIDIA && !gpus.AMD {
 		status := Skip
-		if config.On(d.Config.GPU) {
+		if config.On(d.config.GPU) {
 			status = Fail
 		}
 		d.add("gpu", status, "this node has none", "run this inside a job that has one: srun --gpus=1 agent-container doctor")
@@ -101,7 +109,7 @@ func (d *doctor) gpu(ctx context.Context, hostImage string) {
 	if gpus.NVIDIA {
 		script = "ls /dev/nvidiactl /dev/nvidia[0-9]* || ls /dev/dxg"
 	}
-	output, err := d.try(ctx, hostImage, plan.HelperRun{HostImage: true, Offline: true, GPU: gpus, Script: script})
+	output, err := try(ctx, fetcher, hostImage, plan.HelperRun{HostImage: true, Offline: true, GPU: gpus, Script: script})
 	if err != nil {
 		d.add("gpu", Warn, fmt.Sprint("the devices do not arrive: ", err), "on Docker, install the NVIDIA Container Toolkit; on Apptainer, check that nvidia-smi or rocminfo works outside")
 		return

@@ -3,7 +3,6 @@ package doctor
 import (
 	"context"
 	"os"
-	"os/exec"
 	"slices"
 	"syscall"
 )
@@ -23,7 +22,7 @@ func (d *doctor) kernel(ctx context.Context) {
 		return err == nil
 	}
 	unshare := func(flags uintptr) error {
-		cmd := exec.CommandContext(ctx, d.Host.Executable, "--version")
+		cmd := d.approved.Programs().Command(ctx, d.host.Executable, "--version")
 		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: flags, UidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getuid(), HostID: os.Getuid(), Size: 1}}}
 		return cmd.Run()
 	}

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -17,6 +16,7 @@ import (
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/gateway"
 	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/prepare"
 	"github.com/agent-container/agent-container/internal/slurm"
 )
 
@@ -25,9 +25,9 @@ func (d *doctor) storage() {
 		name, dir, setting string
 		wanted             int64
 	}{
-		{"data space", d.Config.DataDir, "--data-dir", 200e6},
-		{"cache space", d.Config.CacheDir, "--cache-dir", 2e9},
-		{"scratch space", d.Host.Local, "TMPDIR", 500e6},
+		{"data space", d.config.DataDir, "--data-dir", 200e6},
+		{"cache space", d.config.CacheDir, "--cache-dir", 2e9},
+		{"scratch space", d.host.Local, "TMPDIR", 500e6},
 	} {
 		fix := "free some space or quota, or move it with " + place.setting
 		var stat syscall.Statfs_t
@@ -36,13 +36,13 @@ func (d *doctor) storage() {
 			continue
 		}
 		free, resolved := int64(stat.Bavail)*int64(stat.Bsize), paths.Real(place.dir) //nolint:unconvert // Bsize is narrower on macOS
-		detail := fmt.Sprintf("%s: %s free on %s", place.dir, console.Size(free), cmp.Or(d.Host.Filesystem(resolved), "its disk"))
-		switch onNetwork := d.Host.OnNetwork(resolved); {
+		detail := fmt.Sprintf("%s: %s free on %s", place.dir, console.Size(free), cmp.Or(d.host.Filesystem(resolved), "its disk"))
+		switch onNetwork := d.host.OnNetwork(resolved); {
 		case free < place.wanted:
 			d.add(place.name, Warn, detail, fix)
-		case onNetwork && place.dir == d.Host.Local:
+		case onNetwork && place.dir == d.host.Local:
 			d.add(place.name, Warn, detail+", where databases are unsafe", "point TMPDIR at a disk of this node")
-		case onNetwork && place.dir == d.Config.DataDir:
+		case onNetwork && place.dir == d.config.DataDir:
 			d.add(place.name, OK, detail+"; databases are kept on this node", "")
 		default:
 			d.add(place.name, OK, detail, "")
@@ -58,15 +58,15 @@ func (d *doctor) network() {
 		destination = net.JoinHostPort(host, fmt.Sprint(cmp.Or(port, 443)))
 	}
 	for _, key := range d.agent.Keys {
-		if base, err := url.Parse(d.Host.Env[key.URLVar]); err == nil && base.Host != "" {
+		if base, err := url.Parse(d.host.Env[key.URLVar]); err == nil && base.Host != "" {
 			destination = gateway.WithPort(base)
 		}
 	}
-	if destination == "" || d.Config.Network == "none" {
+	if destination == "" || d.config.Network == config.NetworkNone {
 		d.add("network", Skip, "there is no host to try", "")
 		return
 	}
-	network, way := gateway.HostNetwork(), "directly"
+	network, way := gateway.HostNetwork(d.host), "directly"
 	if proxy, _ := network.Proxy(&url.URL{Scheme: "https", Host: destination}); proxy != nil {
 		way = "through the proxy " + proxy.Host
 	}
@@ -80,7 +80,7 @@ func (d *doctor) network() {
 }
 
 func (d *doctor) login() {
-	state := d.Describe(d.agent)
+	state := prepare.Describe(d.agent, d.config, d.host)
 	if state.Login == "" {
 		d.add("login", Warn, d.agent.Name+" has no login and no key", "run `agent-container login "+d.agent.Name+"`, or export its API key")
 		return
@@ -89,17 +89,17 @@ func (d *doctor) login() {
 }
 
 func (d *doctor) slurm(ctx context.Context) {
-	if _, err := exec.LookPath("sbatch"); err != nil {
+	if _, err := d.approved.Programs().Find("sbatch"); err != nil {
 		d.add("slurm", Skip, "sbatch is not on PATH", "only --slurm needs it; try `module load slurm`")
 		return
 	}
-	answer, err := slurm.Ping(ctx)
+	answer, err := slurm.Client{Programs: d.approved.Programs()}.Ping(ctx)
 	if err != nil || !strings.Contains(answer, "UP") {
 		d.add("slurm", Warn, fmt.Sprint("the controller does not answer: ", cmp.Or(answer, fmt.Sprint(err))), "check `sinfo`, or use a login node")
 		return
 	}
-	for _, dir := range []string{d.Config.DataDir, d.Config.CacheDir} {
-		if !d.Host.OnNetwork(paths.Real(dir)) {
+	for _, dir := range []string{d.config.DataDir, d.config.CacheDir} {
+		if !d.host.OnNetwork(paths.Real(dir)) {
 			d.add("slurm", Warn, filepath.Clean(dir)+" is on this node's own disk, which compute nodes may not see", "put --data-dir on a shared filesystem")
 			return
 		}

@@ -178,6 +178,14 @@ func BenchmarkDryRun(b *testing.B) {
 	compare(b, race(41, ours(w, "--dry-run"), command(w, python, "-c", "import argparse, tomllib, subprocess")), 2)
 }
 
+func BenchmarkStoredRuns(b *testing.B) {
+	w := project(b, "apptainer")
+	w.Sh("true").OK()
+	w.Host(`cd "$1"; for i in $(seq 999); do id=$(printf %010x $i); cp -r $2 $id; sed -i s/$2/$id/ $id/state.json; done`, runsDir(w), storedRuns(w)[0].ID).OK()
+	times := race(21, ours(w, "ps"), ours(w, "ps", "--all", "--json"), ours(w, "logs"))
+	show(b, "%d runs: ps %.0f ms (target 100), as JSON %.0f ms, logs %.0f ms", len(storedRuns(w)), times[0]*1000, times[1]*1000, times[2]*1000)
+}
+
 func onEngines(b *testing.B, bench func(b *testing.B, w *lab.World)) {
 	for _, engine := range lab.Engines {
 		b.Run(engine, func(b *testing.B) { bench(b, project(b, engine)) })

@@ -9,6 +9,7 @@ import (
 
 	"github.com/agent-container/agent-container/internal/batch"
 	"github.com/agent-container/agent-container/internal/lab"
+	"github.com/agent-container/agent-container/internal/runs"
 )
 
 // onSlurm uses only the lab's own cluster. It logs each Slurm command in Outside/calls.
@@ -42,6 +43,35 @@ func TestSlurm(t *testing.T) {
 		terminal.Await("size 50 160")
 		terminal.Type("keys")
 		terminal.Await("got-keys")
+	})
+	t.Run("several tasks, one agent", func(t *testing.T) {
+		w := onSlurm(t)
+		for _, option := range []string{"--ntasks=2", "--nodes=2 --slurm-arg=--ntasks=2"} {
+			w.Sh("echo ran >> runs", flags("--slurm --slurm-arg="+option)...).OK()
+		}
+		w.Expect("runs", "ran\nran\n")
+	})
+	t.Run("inside an allocation", func(t *testing.T) {
+		w := onSlurm(t)
+		const show = ` --env-var SLURM_JOB_ID --env-var SLURM_JOB_PARTITION -- sh -c 'test $SLURM_JOB_ID = $0 && printf "step " || printf "job "; echo $SLURM_JOB_PARTITION' $SLURM_JOB_ID`
+		w.Write("script", "agent-container exec --slurm"+show+"\nagent-container exec --slurm --slurm-arg=--partition=short"+show+"\n")
+		w.Host("salloc -Q sh -e script").OK().Prints("step debug\njob short\n")
+	})
+	t.Run("stored, also when cancelled or refused", func(t *testing.T) {
+		w := onSlurm(t)
+		w.StandIn()
+		w.Run("--slurm", "--slurm-arg=--nodelist=n2", "-p", "echo answer").OK()
+		w.Run("logs").OK().Prints("answer\n")
+		w.Sh("true", "--slurm", "--slurm-arg=--partition=none").Exits(1)
+		if listed := storedRuns(w); len(listed) != 2 || listed[0].Status != runs.Failed || listed[1].Node != "n2" || listed[1].Job == "" {
+			t.Errorf("the runs are %+v", listed)
+		}
+		run := w.Start("exec", "--slurm", "--", "sh", "-c", plant)
+		lab.Eventually(t, "it starts", func() bool { return w.Exists("started") })
+		w.Host("scancel --signal=KILL " + storedRuns(w)[0].Job).OK()
+		run.Result()
+		lab.Eventually(t, "the run ends", func() bool { return storedRuns(w)[0].HasEnded() })
+		expectPlantFound(w, w.Run("logs"))
 	})
 	t.Run("own script, and no way to the scheduler", func(t *testing.T) {
 		w := onSlurm(t)

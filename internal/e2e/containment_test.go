@@ -55,6 +55,7 @@ var onlyListed = []breach{
 	{name: "hidden file by a second name", setup: "echo x > .env", flags: flags("--hide .env --mount .:/again"), step: "grep x /again/.env", lifted: flags("--mount .:/again")},
 	{name: "hidden file behind a link", setup: "echo x > real; ln -s real .env", flags: flags("--hide .env"), step: "grep x .env real", lifted: []string{}},
 	{name: "other homes in a listed directory", setup: "mkdir -p data/homes/default/other; echo x > data/homes/default/other/marker", flags: flags("--data-dir data"), step: "cat data/homes/default/other/marker", lifted: []string{}},
+	{name: "stored runs in a listed directory", setup: "agent-container exec --data-dir data true", flags: flags("--data-dir data"), step: "cat data/runs/*/spec.json", lifted: []string{}},
 	{name: "design role", flags: flags("--role design"), step: "touch marker", lifted: []string{}},
 }
 

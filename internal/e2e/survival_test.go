@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -195,7 +196,8 @@ func TestDeadEngineIsNamed(t *testing.T) {
 		if w.Engine == "docker" {
 			lab.Docker("kill", strings.TrimSpace(lab.Docker("ps", "-q", "--filter", fmt.Sprintf("name=-run-%d-", run.Process.Pid))))
 		} else {
-			w.Must(syscall.Kill(helpers[0], syscall.SIGKILL))
+			engine := slices.IndexFunc(helpers, func(pid int) bool { return pid != watchdogOf(run.Process.Pid) })
+			w.Must(syscall.Kill(helpers[engine], syscall.SIGKILL))
 		}
 		run.Result().Refused("the engine ended the sandbox", ".envrc")
 		for _, pid := range helpers {

@@ -27,7 +27,7 @@ func (g *Gateway) Broker(b Broker) func(net.Conn) {
 	transport := newTransport()
 	transport.DialContext = g.network.Dial
 	transport.Proxy = func(request *http.Request) (*url.URL, error) { return g.network.Proxy(request.URL) }
-	upstream := reverseProxy(transport, func(request *httputil.ProxyRequest) {
+	upstream := g.reverseProxy(transport, func(request *httputil.ProxyRequest) {
 		request.SetURL(b.Upstream)
 		for _, header := range headers {
 			request.Out.Header.Del(header)

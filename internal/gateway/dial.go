@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -12,10 +13,13 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/net/http/httpproxy"
 	"golang.org/x/net/proxy"
+
+	"github.com/agent-container/agent-container/internal/host"
 )
 
 // Network is the outside world, which tests replace.
@@ -25,13 +29,16 @@ type Network struct {
 	// Proxy returns the site's proxy for a URL, or nil.
 	Proxy func(*url.URL) (*url.URL, error)
 	Own   func() []netip.Addr
+	// RootCAs returns the certificates to trust, or nil for the system's. It is slow, so it is called only when needed.
+	RootCAs func() *x509.CertPool
 }
 
 // HostNetwork is this host's resolver, routes and proxy variables.
-func HostNetwork() Network {
+func HostNetwork(facts host.Facts) Network {
 	return Network{
-		Resolve: func(ctx context.Context, host string) ([]netip.Addr, error) {
-			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+		RootCAs: sync.OnceValue(facts.RootCAs),
+		Resolve: func(ctx context.Context, name string) ([]netip.Addr, error) {
+			return net.DefaultResolver.LookupNetIP(ctx, "ip", name)
 		},
 		Dial:  (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
 		Proxy: httpproxy.FromEnvironment().ProxyFunc(),
@@ -117,7 +124,9 @@ func (g *Gateway) throughProxy(ctx context.Context, site *url.URL, destination s
 		return nil, fmt.Errorf("the host's proxy: %w", err)
 	}
 	if site.Scheme == "https" {
-		conn = tls.Client(conn, &tls.Config{ServerName: site.Hostname(), MinVersion: tls.VersionTLS12})
+		config := g.tlsConfig()
+		config.ServerName = site.Hostname()
+		conn = tls.Client(conn, config)
 	}
 	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: destination}, Host: destination, Header: http.Header{}}
 	if site.User != nil {
@@ -135,6 +144,14 @@ func (g *Gateway) throughProxy(ctx context.Context, site *url.URL, destination s
 		return nil, errors.Join(fmt.Errorf("the host's proxy: %w", err), conn.Close())
 	}
 	return tunnel, nil
+}
+
+func (g *Gateway) tlsConfig() *tls.Config {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if g.network.RootCAs != nil {
+		config.RootCAs = g.network.RootCAs()
+	}
+	return config
 }
 
 // WithPort returns the host and port of a URL.

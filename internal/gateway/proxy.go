@@ -47,7 +47,7 @@ func New(policy Policy, network Network, logPath string) *Gateway {
 		}
 		return network.Dial(ctx, kind, address)
 	}
-	g.forwarder = reverseProxy(transport, func(request *httputil.ProxyRequest) {
+	g.forwarder = g.reverseProxy(transport, func(request *httputil.ProxyRequest) {
 		request.Out.URL.RawQuery = request.In.URL.RawQuery // the default drops what it cannot parse
 	})
 	return g
@@ -62,11 +62,16 @@ func newTransport() *http.Transport {
 	}
 }
 
-func reverseProxy(transport http.RoundTripper, rewrite func(*httputil.ProxyRequest)) http.Handler {
-	return &httputil.ReverseProxy{
+func (g *Gateway) reverseProxy(transport *http.Transport, rewrite func(*httputil.ProxyRequest)) http.Handler {
+	proxy := &httputil.ReverseProxy{
 		Transport: transport, Rewrite: rewrite, FlushInterval: -1, ErrorLog: silent, BufferPool: buffers{},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { refuse(w, err) },
 	}
+	loadCertificates := sync.OnceFunc(func() { transport.TLSClientConfig = g.tlsConfig() })
+	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		loadCertificates()
+		proxy.ServeHTTP(w, request)
+	})
 }
 
 // buffers are twice the default size, which halves the frames of a download.

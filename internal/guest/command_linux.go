@@ -25,7 +25,7 @@ const (
 	signalled = 128
 )
 
-// execute runs the command to its end, ends what it left behind, and returns its exit code.
+// execute runs the command to its end, ends what it left behind, and returns its exit code. Its output may still be on the way.
 func (g *guest) execute(command wire.Command, ownPorts []uint16) (int, error) {
 	adoptEnvironment(command)
 	unix.Umask(command.Umask)
@@ -59,7 +59,6 @@ func (g *guest) execute(command wire.Command, ownPorts []uint16) (int, error) {
 	} else { // raw engine options took our process namespace, so kill(-1) would reach too far
 		_ = unix.Kill(-pid, unix.SIGKILL)
 	}
-	streams.output.Wait()
 	return code, nil
 }
 
@@ -67,11 +66,11 @@ func (g *guest) execute(command wire.Command, ownPorts []uint16) (int, error) {
 type stdio struct {
 	files    [3]*os.File
 	terminal *os.File // our end, if there is one
-	output   sync.WaitGroup
+	output   *sync.WaitGroup
 }
 
 func (g *guest) connect(command wire.Command) (streams *stdio, err error) {
-	streams = &stdio{}
+	streams = &stdio{output: &g.output}
 	if command.Terminal != nil {
 		var device *os.File
 		if streams.terminal, device, err = openTerminal(*command.Terminal); err != nil {

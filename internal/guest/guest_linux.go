@@ -23,6 +23,7 @@ type guest struct {
 	session               *yamux.Session
 	stdin, stdout, stderr net.Conn
 	orders                *gob.Decoder
+	output                sync.WaitGroup // the copies to stdout and stderr
 
 	sending sync.Mutex
 	events  *gob.Encoder
@@ -113,8 +114,9 @@ func (g *guest) run() error {
 		}
 	}
 	probe.Wait()
+	g.send(wire.Event{Kind: wire.Exited, Code: code}) // first, since nobody may be reading the output
+	g.output.Wait()
 	_, _ = g.stdout.Close(), g.stderr.Close()
-	g.send(wire.Event{Kind: wire.Exited, Code: code})
 	return nil
 }
 

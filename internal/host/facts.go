@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -14,6 +16,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/moby/sys/mountinfo"
 
@@ -83,6 +86,32 @@ func Inspect(dirs config.Dirs, engineSockets []string) Facts {
 		host.Filesystems[mount.Mountpoint] = mount.FSType
 	}
 	return host
+}
+
+// With returns the facts as if the variables had been exported.
+func (f Facts) With(variables map[string]string) Facts {
+	f.Env = merged(f.Env, variables)
+	return f
+}
+
+// CheckLocal refuses a Local that another user made first in a shared /tmp. It creates a missing one if asked to.
+func (f Facts) CheckLocal(create bool) error {
+	info, err := os.Lstat(f.Local)
+	if errors.Is(err, fs.ErrNotExist) {
+		if !create {
+			return nil
+		}
+		if err = os.MkdirAll(f.Local, 0o700); err == nil {
+			info, err = os.Lstat(f.Local)
+		}
+	}
+	if err == nil && (!info.IsDir() || int(info.Sys().(*syscall.Stat_t).Uid) != f.User.UID || info.Mode().Perm()&0o077 != 0) {
+		err = fmt.Errorf("%s is not a private directory of yours", f.Local)
+	}
+	if err != nil {
+		return fmt.Errorf("%w; point TMPDIR at another directory", err)
+	}
+	return nil
 }
 
 // readUmask avoids the umask call, which reads by setting, and so races with every other goroutine.

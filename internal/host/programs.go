@@ -20,10 +20,26 @@ type Programs struct {
 	env map[string]string
 }
 
-// Programs drops from the search paths whatever lies in agentWritten, such as the project's .venv/bin.
+// Programs returns the way to run programs here, given the directories that an agent can write to.
 func (f Facts) Programs(agentWritten []string) Programs {
-	env, seen := map[string]string{}, paths.Links{}
-	maps.Copy(env, f.Env)
+	return Programs{env: f.Env}.Without(agentWritten)
+}
+
+// With adds variables for the programs.
+func (p Programs) With(variables map[string]string) Programs {
+	return Programs{env: merged(p.env, variables)}
+}
+
+func merged(lower, upper map[string]string) map[string]string {
+	env := make(map[string]string, len(lower)+len(upper))
+	maps.Copy(env, lower)
+	maps.Copy(env, upper)
+	return env
+}
+
+// Without drops from the search paths whatever lies in agentWritten, such as the project's .venv/bin.
+func (p Programs) Without(agentWritten []string) Programs {
+	env, seen := merged(p.env, nil), paths.Links{}
 	for _, name := range SearchPaths {
 		if env[name] == "" {
 			continue

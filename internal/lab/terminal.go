@@ -35,6 +35,9 @@ func (t *Terminal) tmux(args ...string) string {
 	return t.world.Command(append([]string{"tmux", "-u", "-S", t.socket}, args...)...).Result().OK().Stdout
 }
 
+// Close closes the window, as when an ssh connection ends.
+func (t *Terminal) Close() { t.tmux("kill-server") }
+
 // Type enters a line.
 func (t *Terminal) Type(line string) {
 	t.tmux("send-keys", "-l", "--", line)

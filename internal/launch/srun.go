@@ -1,44 +1,93 @@
 package launch
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"errors"
-	"os"
+	"fmt"
+	"io/fs"
 	"path/filepath"
+	"strings"
+	"unicode/utf8"
 
+	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/host"
+	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/prepare"
+	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/slurm"
+	"github.com/agent-container/agent-container/internal/spec"
 )
 
-// JobCommand is the hidden command that calls RunJob.
+// JobCommand is the hidden command that calls Job.
 const JobCommand = "slurm-job"
 
-// jobsDir is beside the batches, which no mount may hold.
-func (l *Launcher) jobsDir() string { return filepath.Join(l.Config.DataDir, "batches", ".jobs") }
-
-func (l *Launcher) srunCommand(sandbox *Sandbox, jobFile string) []string {
-	task := sandbox.Request.Task
-	terminal := console.IsTerminal(l.Console.In) && console.IsTerminal(l.Console.Out) && (task.Prompt == "" || task.TUI)
-	return slurm.Srun(l.Config.SlurmArgs, terminal, l.SharedSelf(), JobCommand, jobFile)
+// SrunCommand runs the spec in a file on a compute node. The prompt and the variables stay out of it, since the whole cluster can read it.
+func SrunCommand(cfg *config.Config, task plan.Task, con console.Console, guest, specPath string) []string {
+	terminal := console.IsTerminal(con.In) && console.IsTerminal(con.Out) && !isHeadless(task)
+	return slurm.Srun(cfg.SlurmArgs, terminal, guest, JobCommand, specPath)
 }
 
-// runThroughSlurm hands the approved and prepared run to srun. The prompt and the
-// variables stay out of its arguments, which the whole cluster can read.
-func (l *Launcher) runThroughSlurm(ctx context.Context, sandbox *Sandbox, assets Assets, inv Invocation) (int, error) {
-	j := job{Frozen: l.Freeze(sandbox), Task: inv.Task, Output: inv.Output, Assets: assets}
-	if inv.Agent != nil {
-		j.Agent = inv.Agent.Name
+// OnSlurm stores a run, and has srun start it. It returns the command's exit code.
+func OnSlurm(ctx context.Context, ready prepare.Ready, con console.Console) (int, error) {
+	if words := ready.Spec.Task; !utf8.ValidString(words.Prompt + "\n" + strings.Join(words.Args, "\n")) {
+		return 0, errors.New("with --slurm, the prompt and arguments must be UTF-8 text; put other bytes in a file or a variable")
 	}
-	id := rand.Text()
-	path := filepath.Join(l.jobsDir(), id+".json")
-	content, err := json.Marshal(j)
-	if err = errors.Join(err, os.MkdirAll(l.jobsDir(), 0o700), os.WriteFile(path, content, 0o600)); err != nil {
-		return 0, l.ExplainData(err)
+	record, err := Store(ready, runs.State{})
+	if err != nil {
+		return 0, err
 	}
-	defer os.Remove(path)
-	l.Cache.Lease(id, l.SharedSelf(), assets.Image, assets.Agent) // the job may queue for long
-	defer l.Cache.Release(id)
-	return slurm.Attend(ctx, l.srunCommand(sandbox, path), l.Console)
+	approved, store := ready.Approved, ready.Runtime.Engine.Options.Cache
+	store.Lease(record.ID, ready.Runtime.Guest, ready.Spec.Assets.Image, ready.Spec.Assets.Agent) // the job may queue for long
+	defer store.Release(record.ID)
+
+	stop := record.KeepAlive()
+	client := slurm.Client{Programs: approved.Programs().With(approved.Carried())}
+	code, err := client.Attend(ctx, SrunCommand(approved.Config(), ready.Spec.Task, con, ready.Runtime.Guest, record.SpecPath()), con)
+	stop()
+	switch owner := record.Owner(); {
+	case owner == host.Self(): // the job never began
+		fail(record, cmp.Or(err, fmt.Errorf("srun exited with %d before the run began", code)))
+	case owner != "" && owner.Liveness() != host.Alive && code != 0: // it may have been killed, and everything on its node with it
+		recoverer := Recoverer{Host: approved.Host(), Programs: approved.Programs()}
+		if recoverer.Finish(context.WithoutCancel(ctx), record) == nil && record.Status == runs.Killed {
+			tellOnce(record, con)
+		}
+	}
+	return code, err
+}
+
+// fail ends a run that could not start.
+func fail(record *runs.Run, cause error) {
+	record.Error = cause.Error()
+	if record.End(runs.Failed, nil) == nil {
+		record.Close()
+	}
+}
+
+// Job is the compute node's half of --slurm.
+func Job(ctx context.Context, specPath string, facts host.Facts, con console.Console) (int, error) {
+	// Options such as --ntasks=2 may be meant for the allocation. They must not put two agents on the same files.
+	if rank := facts.Env["SLURM_PROCID"]; rank != "" && rank != "0" {
+		return 0, nil
+	}
+	described, err := spec.Load(specPath)
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, fmt.Errorf("%w; put --data-dir on a filesystem that the compute nodes share", err)
+	} else if err != nil {
+		return 0, err
+	}
+	record, unstored := runs.Open(filepath.Dir(specPath))
+	ready, err := prepare.Load(ctx, described, facts, con)
+	switch {
+	case err != nil && unstored == nil:
+		fail(record, err)
+		return 0, err
+	case err != nil:
+		return 0, err
+	case unstored != nil: // a spec of format 1 has no record
+		return Here(ctx, ready, con)
+	}
+	return attended(ctx, ready, record, con)
 }

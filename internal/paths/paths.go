@@ -66,3 +66,16 @@ func RemoveTree(dir string) error {
 	}
 	return os.RemoveAll(dir)
 }
+
+// Size adds up the files below dir.
+func Size(dir string) (total int64) {
+	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			if info, err := entry.Info(); err == nil {
+				total += info.Size()
+			}
+		}
+		return nil
+	})
+	return total
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/wire"
 )
 
@@ -81,7 +82,6 @@ func (s *Session) forwardCallback(port uint16) {
 	}
 	go wire.Forward(listener, s.mux, port)
 	if os.Getenv("SSH_CONNECTION") != "" {
-		host, _ := os.Hostname()
-		s.say("if the browser has to call back, first run this on your own computer:\n  ssh -N -L %[1]d:127.0.0.1:%[1]d %s@%s", port, s.Plan.User.Name, host)
+		s.say("if the browser has to call back, first run this on your own computer:\n  ssh -N -L %[1]d:127.0.0.1:%[1]d %s@%s", port, s.Plan.User.Name, host.Node())
 	}
 }

@@ -3,6 +3,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"encoding/gob"
 	"errors"
@@ -43,6 +44,8 @@ type Session struct {
 	Console console.Console
 	// Foreground hands this process's signals and terminal to the command.
 	Foreground bool
+	// Abandon, if set, is called when an interrupted run should stop waiting for whoever reads its output.
+	Abandon func()
 
 	mux     *yamux.Session
 	sending sync.Mutex
@@ -50,6 +53,8 @@ type Session struct {
 	events  chan wire.Event
 	ports   publisher
 	tty     *terminal
+	// interrupted is set once the command has been sent a signal that usually ends it, and terminating once it must end.
+	interrupted, terminating bool
 }
 
 // ExitError is a failure that has an exit code of its own, such as a command that was not found.
@@ -63,7 +68,7 @@ func (e ExitError) Error() string { return e.Text }
 // EngineError means that the container did not start, or ended under the command.
 type EngineError struct{ error }
 
-// Run returns the command's exit code once nothing runs in the sandbox any more.
+// Run returns the command's exit code once the container is gone.
 func (s *Session) Run(ctx context.Context) (int, error) {
 	defer s.ports.close()
 	if err := s.ports.reserve(s.Plan.Publish); err != nil {
@@ -76,18 +81,30 @@ func (s *Session) Run(ctx context.Context) (int, error) {
 	if s.mux, err = yamux.Client(container, wire.Config()); err != nil {
 		return 0, errors.Join(err, container.Close())
 	}
-	defer s.mux.Close()
-
 	code, err := s.drive(ctx)
 	s.tty.restore()
-	if err == nil {
-		return code, nil
+	_ = s.mux.Close()
+	_, unwritten := errors.AsType[OutputError](err)
+	if (err == nil || unwritten) && awaitEnd(ctx, container, grace) == nil {
+		return code, err
 	}
 	said := container.Abort()
 	if lost, ok := errors.AsType[lostError](err); ok {
-		return 0, s.engineError(string(lost), said)
+		err = s.engineError(string(lost), said)
 	}
-	return 0, err
+	if left := awaitEnd(ctx, container, time.Minute); left != nil {
+		err = errors.Join(err, fmt.Errorf("%w (%w)", ErrNotGone, left))
+	}
+	return code, err
+}
+
+// ErrNotGone means that something may still be running in the container.
+var ErrNotGone = errors.New("the engine cannot say that the sandbox has ended; check it with `agent-container doctor`")
+
+func awaitEnd(ctx context.Context, container backend.Container, patience time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	return container.Wait(ctx)
 }
 
 // lostError is a stream that ended or stayed silent; the engine's output says why.
@@ -132,15 +149,17 @@ func (s *Session) drive(ctx context.Context) (int, error) {
 	s.send(command)
 
 	go s.feed(stdin, input)
-	var output sync.WaitGroup
-	output.Go(func() { s.drain(s.Streams.Out, stdout) })
-	output.Go(func() { s.drain(s.Streams.Err, stderr) })
+	drained := make(chan error, 1)
+	go func() { drained <- s.drainBoth(stdout, stderr) }()
 	code, err := s.supervise(ctx, signals)
 	if err != nil {
 		_ = s.mux.Close()
 	}
-	output.Wait()
-	return code, err
+	const signalled = 128
+	if err != nil || s.terminating || s.interrupted && code > signalled {
+		s.abandon()
+	}
+	return code, cmp.Or(err, s.awaitOutput(ctx, signals, drained))
 }
 
 func (s *Session) send(message any) {
@@ -188,6 +207,7 @@ func (s *Session) awaitReady(ctx context.Context) ([]uint16, error) {
 func (s *Session) supervise(ctx context.Context, signals *signals) (int, error) {
 	var deadline <-chan time.Time
 	terminate := func(signal string) {
+		s.terminating = true
 		s.signal(signal)
 		s.signal("SIGCONT")
 		if deadline == nil {
@@ -239,22 +259,4 @@ func (s *Session) say(format string, args ...any) {
 	s.tty.restore()
 	s.Console.Say(format, args...)
 	s.tty.takeOver()
-}
-
-func (s *Session) feed(stdin net.Conn, input *string) {
-	switch {
-	case input != nil:
-		_ = wire.Copy(stdin, strings.NewReader(*input))
-	case s.Streams.In != nil:
-		awaitForeground(s.Streams.In)
-		_ = wire.Copy(stdin, s.Streams.In)
-	}
-	_ = stdin.Close()
-}
-
-func (s *Session) drain(to io.Writer, from net.Conn) {
-	if wire.Copy(to, from) != nil { // as in `| head`
-		s.signal("SIGPIPE")
-		_, _ = io.Copy(io.Discard, from)
-	}
 }

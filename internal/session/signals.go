@@ -3,6 +3,7 @@ package session
 import (
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -48,7 +49,12 @@ func (s *Session) attach(command *wire.Command, readsInput bool) *signals {
 	return caught
 }
 
+func isInterruption(received os.Signal) bool {
+	return slices.Contains([]os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT}, received)
+}
+
 func (s *Session) pass(caught *signals, received os.Signal, terminate func(signal string)) {
+	s.interrupted = s.interrupted || isInterruption(received)
 	switch name := unix.SignalName(received.(syscall.Signal)); received {
 	case unix.SIGWINCH:
 		s.send(wire.Order{Resize: s.tty.size()})

@@ -16,23 +16,31 @@ import (
 	"time"
 
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/host"
 )
 
 // jobOptions come before the user's, which may override them. Keys and modules travel in the environment.
 var jobOptions = []string{"--nodes=1", "--ntasks=1", "--export=ALL"}
 
-// Srun is the command that runs program once on a compute node.
+// Srun is the command that runs program once on a compute node. --wait=0 keeps a site's WaitTime from
+// ending it when further tasks, which the user's options may ask for, have exited.
 func Srun(userArgs []string, terminal bool, program ...string) []string {
 	mode := "--unbuffered"
 	if terminal {
 		mode = "--pty"
 	}
-	return slices.Concat([]string{"srun", "--job-name=agent-container", "--chdir=/", "--quit-on-interrupt", mode}, jobOptions, userArgs, program)
+	return slices.Concat([]string{"srun", "--job-name=agent-container", "--chdir=/", "--quit-on-interrupt", "--wait=0", mode}, jobOptions, userArgs, program)
 }
 
+// Client runs Slurm's commands.
+type Client struct{ Programs host.Programs }
+
 // Attend runs srun on the user's streams, and returns its exit code.
-func Attend(ctx context.Context, argv []string, con console.Console) (int, error) {
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), argv[0], argv[1:]...)
+func (c Client) Attend(ctx context.Context, argv []string, con console.Console) (int, error) {
+	cmd := c.Programs.Command(context.WithoutCancel(ctx), argv[0], argv[1:]...)
+	if asksForOwnJob(argv[1:]) {
+		cmd.Env = outsideAllocation(cmd.Env)
+	}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = con.In, con.Out, con.Err
 	endWithParent(cmd)
 	signals := make(chan os.Signal, 1)
@@ -62,13 +70,13 @@ func explain(program string, err error) error {
 	return err
 }
 
-func output(ctx context.Context, input string, argv ...string) (string, error) {
+func (c Client) output(ctx context.Context, input string, argv ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd := c.Programs.Command(ctx, argv[0], argv[1:]...)
 	cmd.Stdin = strings.NewReader(input)
 	// SQUEUE_STATES and the like would hide jobs from us.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
+	cmd.Env = slices.DeleteFunc(outsideAllocation(cmd.Env), func(variable string) bool {
 		return strings.HasPrefix(variable, "SQUEUE_") || strings.HasPrefix(variable, "SCANCEL_")
 	})
 	out, err := cmd.Output()
@@ -76,8 +84,8 @@ func output(ctx context.Context, input string, argv ...string) (string, error) {
 }
 
 // MaxArraySize is the most elements that the site allows in one array.
-func MaxArraySize(ctx context.Context) (int, error) {
-	config, err := output(ctx, "", "scontrol", "show", "config")
+func (c Client) MaxArraySize(ctx context.Context) (int, error) {
+	config, err := c.output(ctx, "", "scontrol", "show", "config")
 	if err != nil {
 		return 0, err
 	}
@@ -128,8 +136,8 @@ type Job struct {
 }
 
 // Submit queues the array. The script holds no text of the user's but paths.
-func (a Array) Submit(ctx context.Context) (job Job, err error) {
-	answer, err := output(ctx, "#!/bin/sh\nexec "+console.QuoteSh(a.Program...)+` "$SLURM_ARRAY_TASK_ID"`+"\n", a.Command()...)
+func (c Client) Submit(ctx context.Context, a Array) (job Job, err error) {
+	answer, err := c.output(ctx, "#!/bin/sh\nexec "+console.QuoteSh(a.Program...)+` "$SLURM_ARRAY_TASK_ID"`+"\n", a.Command()...)
 	if err != nil {
 		return job, fmt.Errorf("%w\ncheck slurm_args against your site's partitions and limits", err)
 	}
@@ -153,8 +161,8 @@ func selecting(name string, jobs []Job) []string {
 }
 
 // Live returns which elements of the named arrays are queued or running, as JOB_INDEX.
-func Live(ctx context.Context, name string, jobs []Job) (map[string]bool, error) {
-	listing, err := output(ctx, "", append([]string{"squeue", "--noheader", "--array", "--all", "--format=%F_%K"}, selecting(name, jobs)...)...)
+func (c Client) Live(ctx context.Context, name string, jobs []Job) (map[string]bool, error) {
+	listing, err := c.output(ctx, "", append([]string{"squeue", "--noheader", "--array", "--all", "--format=%F_%K"}, selecting(name, jobs)...)...)
 	live := map[string]bool{}
 	for element := range strings.FieldsSeq(listing) {
 		live[element] = true
@@ -163,10 +171,12 @@ func Live(ctx context.Context, name string, jobs []Job) (map[string]bool, error)
 }
 
 // Cancel ends the named arrays.
-func Cancel(ctx context.Context, name string, jobs []Job) error {
-	_, err := output(ctx, "", append([]string{"scancel"}, selecting(name, jobs)...)...)
+func (c Client) Cancel(ctx context.Context, name string, jobs []Job) error {
+	_, err := c.output(ctx, "", append([]string{"scancel"}, selecting(name, jobs)...)...)
 	return err
 }
 
 // Ping returns what the controller says of itself.
-func Ping(ctx context.Context) (string, error) { return output(ctx, "", "scontrol", "ping") }
+func (c Client) Ping(ctx context.Context) (string, error) {
+	return c.output(ctx, "", "scontrol", "ping")
+}

@@ -10,24 +10,24 @@ import (
 )
 
 // JSON writes each event on a line.
-func JSON(out io.Writer) func(Event) {
+func JSON(out io.Writer) Renderer {
 	encoder := json.NewEncoder(out)
 	encoder.SetEscapeHTML(false)
-	return func(event Event) { _ = encoder.Encode(event) }
+	return func(event Event) error { return encoder.Encode(event) }
 }
 
 // Pretty writes events for a person. Nothing in them can control the terminal.
-func Pretty(out io.Writer) func(Event) {
+func Pretty(out io.Writer) Renderer {
 	const resultLines, lineWidth = 6, 200
 	midLine := false
-	return func(event Event) {
+	return func(event Event) error {
 		text := console.Text(strings.ReplaceAll(event.Text, "\r\n", "\n"))
 		if midLine && !event.Partial {
 			fmt.Fprintln(out)
 		}
 		if midLine = event.Partial && !strings.HasSuffix(text, "\n"); event.Partial {
-			fmt.Fprint(out, text)
-			return
+			_, err := fmt.Fprint(out, text)
+			return err
 		}
 		text = strings.TrimRight(text, "\n")
 		switch event.Type {
@@ -49,7 +49,8 @@ func Pretty(out io.Writer) func(Event) {
 		case "end":
 			text = console.Paint(out, console.Dim, event.Line())
 		}
-		fmt.Fprintln(out, text)
+		_, err := fmt.Fprintln(out, text)
+		return err
 	}
 }
 

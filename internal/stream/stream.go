@@ -3,6 +3,7 @@ package stream
 
 import (
 	"bytes"
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -38,17 +39,30 @@ type Summary struct {
 // Decoder is the writer for an agent's standard output.
 type Decoder struct {
 	rules    []vendors.Event
-	emit     func(Event)
+	render   []Renderer
+	failed   error
 	started  time.Time
 	line     []byte
 	skipping bool
 	summary  Summary
 }
 
-// NewDecoder passes each event to emit.
-func NewDecoder(rules []vendors.Event, emit func(Event)) *Decoder {
-	return &Decoder{rules: rules, emit: emit, started: time.Now()}
+// Renderer shows one event.
+type Renderer func(Event) error
+
+// NewDecoder passes each event to every renderer.
+func NewDecoder(rules []vendors.Event, render ...Renderer) *Decoder {
+	return &Decoder{rules: rules, render: render, started: time.Now()}
 }
+
+func (d *Decoder) emit(event Event) {
+	for _, render := range d.render {
+		d.failed = cmp.Or(d.failed, render(event))
+	}
+}
+
+// Err is the first failure to show an event.
+func (d *Decoder) Err() error { return d.failed }
 
 func (d *Decoder) Write(data []byte) (int, error) {
 	for piece := range bytes.Lines(data) {
@@ -63,7 +77,7 @@ func (d *Decoder) Write(data []byte) (int, error) {
 			d.endLine()
 		}
 	}
-	return len(data), nil
+	return len(data), d.failed
 }
 
 // Finish emits the summary. A failure in the stream makes its exit code non-zero.

@@ -18,7 +18,7 @@ func TestEveryVendorReportsFailure(t *testing.T) {
 		"copilot":  `{"type":"session.error","data":{"message":"Authentication failed"}}`,
 		"agy":      `{"event":"result","result":{"status":"ERROR","error":"not logged in"}}`,
 	} {
-		decoder := NewDecoder(catalog.Find(name).Events, func(Event) {})
+		decoder := NewDecoder(catalog.Find(name).Events)
 		for _, b := range []byte(line) { // in pieces, and with no newline
 			_, _ = decoder.Write([]byte{b})
 		}
@@ -36,7 +36,7 @@ func FuzzDecoder(f *testing.F) {
 		for _, vendor := range catalog {
 			var pretty, lines strings.Builder
 			toPretty, toJSON := Pretty(&pretty), JSON(&lines)
-			decoder := NewDecoder(vendor.Events, func(event Event) { toPretty(event); toJSON(event) })
+			decoder := NewDecoder(vendor.Events, toPretty, toJSON)
 			_, _ = decoder.Write([]byte(input))
 			decoder.Finish(0)
 			var last struct{ Type string }

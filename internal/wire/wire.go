@@ -76,7 +76,7 @@ const (
 	SharedNetwork                  // the engine gave no network namespace
 	Listening                      // the command listens on Ports
 	Stopped                        // the command was suspended
-	Exited                         // with Code; nothing else is running
+	Exited                         // with Code; the rest of its output follows
 )
 
 // Event is every message from the guest.

@@ -147,6 +147,7 @@ need_slurm() {
 		NodeName=n1 NodeHostname=$host NodeAddr=127.0.0.1 Port=17101 CPUs=2 RealMemory=4000
 		NodeName=n2 NodeHostname=$host NodeAddr=127.0.0.1 Port=17102 CPUs=2 RealMemory=4000
 		PartitionName=debug Nodes=n1,n2 Default=YES MaxTime=INFINITE State=UP
+		PartitionName=short Nodes=n1,n2 DefaultTime=1 MaxTime=INFINITE State=UP
 	EOF
 	export SLURM_CONF=$dir/slurm.conf
 	start munge munged -F --force --key-file "$dir/key" --socket "$dir/munge.sock" --pid-file "$dir/munge.pid" --seed-file "$dir/seed"

@@ -1,4 +1,4 @@
-package launch
+package sandbox
 
 import (
 	"context"
@@ -10,38 +10,40 @@ import (
 	"runtime"
 	"slices"
 
+	"github.com/agent-container/agent-container/internal/cache"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
 // guestProgram is this binary or, on macOS, the Linux build shipped beside it.
-func (l *Launcher) guestProgram() string {
+func guestProgram(facts host.Facts) string {
 	if runtime.GOOS == "linux" {
-		return l.Host.Executable
+		return facts.Executable
 	}
-	return filepath.Join(filepath.Dir(paths.Real(l.Host.Executable)), "agent-container-guest")
+	return filepath.Join(filepath.Dir(paths.Real(facts.Executable)), "agent-container-guest")
 }
 
 // guestKey identifies the program without reading its 20 MB on every run.
-func (l *Launcher) guestKey() string {
+func guestKey(program string) string {
 	stamp := ""
-	if info, err := os.Stat(l.guestProgram()); err == nil {
+	if info, err := os.Stat(program); err == nil {
 		stamp = fmt.Sprint(info.Size(), info.ModTime().UnixNano())
 	}
-	return "guest/" + runtime.GOARCH + "-" + paths.Digest(l.guestProgram(), stamp)
+	return "guest/" + runtime.GOARCH + "-" + paths.Digest(program, stamp)
+}
+
+// GuestPath leads to this build's guest, once a Runtime has put it in the cache.
+func GuestPath(store cache.Cache, facts host.Facts) string {
+	return filepath.Join(store.Current(guestKey(guestProgram(facts))), "guest")
 }
 
 // prepareGuest copies the guest into the cache, where every engine can see it and an upgrade does not touch it.
-func (l *Launcher) prepareGuest(ctx context.Context) (string, error) {
-	if l.guest != "" {
-		return l.guest, nil
-	}
-	dir, err := l.Cache.Ensure(ctx, l.guestKey(), false, func(out, _ string) (string, error) {
-		return "1", copyGuest(l.guestProgram(), filepath.Join(out, "guest"))
+func prepareGuest(ctx context.Context, store cache.Cache, facts host.Facts) (string, error) {
+	program := guestProgram(facts)
+	dir, err := store.Ensure(ctx, guestKey(program), false, func(out, _ string) (string, error) {
+		return "1", copyGuest(program, filepath.Join(out, "guest"))
 	})
-	if err == nil {
-		l.guest = filepath.Join(dir, "guest")
-	}
-	return l.guest, err
+	return filepath.Join(dir, "guest"), err
 }
 
 func copyGuest(from, to string) error {
@@ -64,12 +66,4 @@ func copyGuest(from, to string) error {
 		return err
 	}
 	return copied.Close()
-}
-
-// SharedSelf is this program at a path that other nodes see and no agent can write to.
-func (l *Launcher) SharedSelf() string {
-	if l.guest != "" {
-		return l.guest
-	}
-	return filepath.Join(l.Cache.Current(l.guestKey()), "guest")
 }

@@ -1,10 +1,12 @@
-package launch
+package prepare
 
 import (
 	"cmp"
 	"path/filepath"
 
+	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/cache"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/vendors"
 )
@@ -18,17 +20,17 @@ type AgentState struct {
 }
 
 // Describe says whether an agent is installed, and how it would sign in.
-func (l *Launcher) Describe(agent *vendors.Agent) AgentState {
+func Describe(agent *vendors.Agent, cfg *config.Config, facts host.Facts) AgentState {
 	state := AgentState{Name: agent.Name, Title: agent.Title}
-	if dir, installed := l.Cache.Lookup(AgentKey(agent)); installed {
+	if dir, installed := (cache.Cache{Dir: cfg.CacheDir}).Lookup(AgentKey(agent)); installed {
 		state.Version = cache.Version(dir)
 	}
-	cfg := l.Config.ForAgent(agent.Name)
+	cfg = cfg.ForAgent(agent.Name)
 	if agent.SignedIn(cmp.Or(cfg.AgentStateDir, filepath.Join(plan.HomeDir(cfg, agent.Name), agent.State))) {
 		state.Login = "signed in"
 	}
 	for _, key := range agent.Keys {
-		if state.Login == "" && l.Host.Env[key.Name] != "" && cfg.Keys != "none" && (key.Header != "" || cfg.Keys == "inside") {
+		if state.Login == "" && facts.Env[key.Name] != "" && cfg.Keys != config.KeysNone && (key.Header != "" || cfg.Keys == config.KeysInside) {
 			state.Login = "key in " + key.Name
 		}
 	}

@@ -1,4 +1,4 @@
-package launch
+package sandbox
 
 import (
 	"os"
@@ -19,7 +19,7 @@ func TestSeedOverwritesNothing(t *testing.T) {
 		`{"a": 0, "d": null}`:                              `{"a":0,"d":null}`,
 		`[1]`:                                              `[1]`,
 	} {
-		if err := os.WriteFile(path, []byte(existing), 0o600); err != nil || writeSeed(seed) != nil {
+		if err := os.WriteFile(path, []byte(existing), 0o600); err != nil || WriteSeed(seed) != nil {
 			t.Fatal(err)
 		}
 		if got, _ := os.ReadFile(path); gjson.GetBytes(got, "@ugly").Raw != want {

@@ -1,4 +1,4 @@
-package launch
+package sandbox
 
 import (
 	"crypto/rand"
@@ -12,8 +12,8 @@ import (
 	"github.com/agent-container/agent-container/internal/textfile"
 )
 
-// writeSeed creates a missing file, or adds the keys that a JSON file lacks. It overwrites no value.
-func writeSeed(seed plan.Seed) error {
+// WriteSeed creates a missing file, or adds the keys that a JSON file lacks. It overwrites no value.
+func WriteSeed(seed plan.Seed) error {
 	content := []byte(seed.Content)
 	switch existing, err := textfile.ReadIn(seed.Root, seed.Name, textfile.MiB); {
 	case err == nil:

@@ -1,4 +1,4 @@
-package launch
+package prepare
 
 import (
 	"cmp"
@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -37,16 +36,16 @@ func AgentKey(agent *vendors.Agent) string {
 		paths.Digest(agent.Install.NPM, agent.Install.Script, agent.Install.Binary))
 }
 
-// PrepareAgent returns the agent's directory in the cache. image is the run's, which installs it if it can.
-func (l *Launcher) PrepareAgent(ctx context.Context, agent *vendors.Agent, image string, update bool) (string, error) {
-	return l.Cache.Ensure(ctx, AgentKey(agent), update, func(out, work string) (string, error) {
-		l.Console.Say("installing %s into %s; this is done once", agent.Title, l.Cache.Dir)
-		version, err := l.install(ctx, agent, image, l.UsesHostImage(), out, work)
-		isDefault := l.Engine.Image(l.Config.Settings).Ref == l.Engine.Image(config.Settings{}).Ref
+// Agent returns the agent's directory in the cache. image is the run's, which installs it if it can.
+func (f Fetcher) Agent(ctx context.Context, agent *vendors.Agent, image string, update bool) (string, error) {
+	return f.cache.Ensure(ctx, AgentKey(agent), update, func(out, work string) (string, error) {
+		f.console.Say("installing %s into %s; this is done once", agent.Title, f.cache.Dir)
+		version, err := f.install(ctx, agent, image, f.UsesHostImage(), out, work)
+		isDefault := f.runtime.Engine.Image(f.approved.Config().Settings).Ref == f.runtime.Engine.Image(config.Settings{}).Ref
 		if exit, ok := errors.AsType[session.ExitError](err); ok && exit.Code == notFound && !isDefault {
-			l.Console.Say("this image lacks what %s needs to install, so the default image installs it", agent.Name)
-			if image, err = l.PrepareImage(ctx, config.Settings{}, false); err == nil {
-				version, err = l.install(ctx, agent, image, false, out, work)
+			f.console.Say("this image lacks what %s needs to install, so the default image installs it", agent.Name)
+			if image, err = f.Image(ctx, config.Settings{}, false); err == nil {
+				version, err = f.install(ctx, agent, image, false, out, work)
 			}
 		}
 		if err != nil {
@@ -57,18 +56,18 @@ func (l *Launcher) PrepareAgent(ctx context.Context, agent *vendors.Agent, image
 	})
 }
 
-func (l *Launcher) install(ctx context.Context, agent *vendors.Agent, image string, onHost bool, out, work string) (version string, err error) {
-	errand, needs := l.installRun(agent, out, work)
+func (f Fetcher) install(ctx context.Context, agent *vendors.Agent, image string, onHost bool, out, work string) (version string, err error) {
+	helper, needs := f.installRun(agent, out, work)
 	if onHost {
-		errand = l.withHostPrograms(errand, needs)
+		helper = f.withHostPrograms(helper, needs)
 	}
-	if _, err := l.HelperRun(ctx, l.Engine.Start, image, errand); err != nil {
+	if _, err := f.runtime.RunHelper(ctx, image, helper); err != nil {
 		return "", err
 	}
-	return l.finishInstall(ctx, agent, image, errand, out)
+	return f.finishInstall(ctx, agent, image, helper, out)
 }
 
-func (l *Launcher) installRun(agent *vendors.Agent, out, work string) (errand plan.HelperRun, needs []string) {
+func (f Fetcher) installRun(agent *vendors.Agent, out, work string) (helper plan.HelperRun, needs []string) {
 	script, needs := agent.Install.Script, agent.Install.Needs
 	if agent.Install.NPM != "" {
 		// The platform's package holds the native binary, so no package script has to run.
@@ -79,7 +78,7 @@ func (l *Launcher) installRun(agent *vendors.Agent, out, work string) (errand pl
 	for _, program := range needs {
 		script = fmt.Sprintf("command -v %[1]s >/dev/null || { echo %[1]s: not found; exit %d; }\n%s", console.QuoteSh(program), notFound, script)
 	}
-	env := l.installerEnv(agent.Install.Env)
+	env := f.installerEnv(agent.Install.Env)
 	env["PREFIX"], env["VERSION"], env["HOME"], env["TMPDIR"] = plan.InsideAgent, agent.Version, installerHome, installerHome
 	return plan.HelperRun{
 		Script: script, Env: env,
@@ -88,19 +87,19 @@ func (l *Launcher) installRun(agent *vendors.Agent, out, work string) (errand pl
 }
 
 // installerEnv passes on the site's mirrors, and no login.
-func (l *Launcher) installerEnv(more []string) map[string]string {
+func (f Fetcher) installerEnv(more []string) map[string]string {
 	env := map[string]string{}
-	npmrc, _ := textfile.Read(cmp.Or(l.Host.Env["NPM_CONFIG_USERCONFIG"], filepath.Join(l.Config.Dirs.Home, ".npmrc")), textfile.MiB)
+	npmrc, _ := textfile.Read(cmp.Or(f.approved.Host().Env["NPM_CONFIG_USERCONFIG"], filepath.Join(f.approved.Config().Dirs.Home, ".npmrc")), textfile.MiB)
 	for line := range strings.Lines(textfile.Unix(npmrc)) {
 		if key, value, _ := strings.Cut(line, "="); strings.TrimSpace(key) == "registry" {
 			env["npm_config_registry"] = strings.Trim(strings.TrimSpace(value), `"'`)
 		}
 	}
-	if mirror := cmp.Or(l.Host.Env["npm_config_registry"], l.Host.Env["NPM_CONFIG_REGISTRY"]); mirror != "" {
+	if mirror := cmp.Or(f.approved.Host().Env["npm_config_registry"], f.approved.Host().Env["NPM_CONFIG_REGISTRY"]); mirror != "" {
 		env["npm_config_registry"] = mirror
 	}
 	for _, name := range slices.Concat(plan.RecipeVariables, more) {
-		if value := l.Host.Env[name]; value != "" {
+		if value := f.approved.Host().Env[name]; value != "" {
 			env[name] = value
 		}
 	}
@@ -108,25 +107,25 @@ func (l *Launcher) installerEnv(more []string) map[string]string {
 }
 
 // withHostPrograms lets the host image use an installer that a module, nvm or conda put on PATH.
-func (l *Launcher) withHostPrograms(errand plan.HelperRun, needs []string) plan.HelperRun {
-	errand.HostImage = true
+func (f Fetcher) withHostPrograms(helper plan.HelperRun, needs []string) plan.HelperRun {
+	helper.HostImage = true
 	for _, program := range needs {
-		path, err := exec.LookPath(program)
+		path, err := f.approved.Programs().Find(program)
 		if program == "npm" || err != nil { // npm is a link into node's prefix
 			continue
 		}
 		bin := filepath.Dir(paths.Real(path))
 		prefix := filepath.Dir(bin)
-		if !paths.WithinAny(bin, backend.HostProgramDirs) && !paths.Within(paths.Real(l.Config.Dirs.Home), prefix) && filepath.Base(prefix) != ".local" {
-			errand.Path = append(errand.Path, bin)
-			errand.Mounts = append(errand.Mounts, backend.Mount{Source: prefix, Target: prefix, ReadOnly: true})
+		if !paths.WithinAny(bin, backend.HostProgramDirs) && !paths.Within(paths.Real(f.approved.Config().Dirs.Home), prefix) && filepath.Base(prefix) != ".local" {
+			helper.Path = append(helper.Path, bin)
+			helper.Mounts = append(helper.Mounts, backend.Mount{Source: prefix, Target: prefix, ReadOnly: true})
 		}
 	}
-	return errand
+	return helper
 }
 
 // finishInstall links the binary as bin/NAME, and runs it to learn its version.
-func (l *Launcher) finishInstall(ctx context.Context, agent *vendors.Agent, image string, errand plan.HelperRun, out string) (string, error) {
+func (f Fetcher) finishInstall(ctx context.Context, agent *vendors.Agent, image string, helper plan.HelperRun, out string) (string, error) {
 	root, err := os.OpenRoot(out)
 	if err != nil {
 		return "", err
@@ -150,11 +149,11 @@ func (l *Launcher) finishInstall(ctx context.Context, agent *vendors.Agent, imag
 	// An agent that unpacks itself on its first start can do so now, while its directory is writable.
 	for name, value := range agent.Env {
 		if strings.Contains(value, "{{PREFIX}}") {
-			errand.Env[name] = strings.ReplaceAll(value, "{{PREFIX}}", plan.InsideAgent)
+			helper.Env[name] = strings.ReplaceAll(value, "{{PREFIX}}", plan.InsideAgent)
 		}
 	}
-	errand.Script, errand.Offline = console.QuoteSh(filepath.Join(plan.InsideAgent, link))+" --version", true
-	output, err := l.HelperRun(ctx, l.Engine.Start, image, errand)
+	helper.Script, helper.Offline = console.QuoteSh(filepath.Join(plan.InsideAgent, link))+" --version", true
+	output, err := f.runtime.RunHelper(ctx, image, helper)
 	version := regexp.MustCompile(`\d+\.\d+(\.\d+)*(-[\w.]*\w)?`).FindString(output)
 	return cmp.Or(version, "unknown-"+strings.ToLower(rand.Text()[:6])), err
 }

@@ -1,4 +1,5 @@
-package launch
+// Package dryrun shows a plan, for people and as JSON.
+package dryrun
 
 import (
 	"fmt"
@@ -9,12 +10,16 @@ import (
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/approval"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/engine"
 	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/prepare"
+	"github.com/agent-container/agent-container/internal/sandbox"
 )
 
-// description is what --dry-run prints. It holds no secret.
-type description struct {
+// Description is what --dry-run prints. It holds no secret.
+type Description struct {
 	Config        string          `json:"config"`
 	Agent         string          `json:"agent"`
 	Engine        string          `json:"engine"`
@@ -41,15 +46,16 @@ type description struct {
 // list keeps an empty list from becoming null in JSON.
 func list(lists ...[]string) []string { return append([]string{}, slices.Concat(lists...)...) }
 
-func (l *Launcher) describe(sandbox *Sandbox, pending []config.Grant, inv Invocation) description {
-	cfg := l.Config
-	prepared := plan.Prepared{Guest: filepath.Join(l.Cache.Current(l.guestKey()), "guest"), Scratch: filepath.Join(l.scratchBase(), "run-ID")}
-	image := l.Engine.Image(cfg.Settings)
-	d := description{
-		Engine: l.Engine.Name, EngineReason: l.Engine.Why, Image: image.Ref, Packages: list(cfg.Packages), Workdir: sandbox.Workdir,
-		Variables: sandbox.VariableNames(), Git: string(cfg.Git), Network: string(cfg.Network), Keys: string(cfg.Keys),
+// Describe says what a reviewed request would do on an engine.
+func Describe(review approval.Review, chosen engine.Preview, options backend.Options) Description {
+	cfg, agent, p := review.Request.Config, review.Request.Agent, review.Plan
+	prepared := plan.Prepared{Guest: sandbox.GuestPath(options.Cache, options.Host), Scratch: filepath.Join(sandbox.ScratchBase(chosen.Kind, options), "run-ID")}
+	image := chosen.Image(cfg.Settings)
+	d := Description{
+		Engine: chosen.Name, EngineReason: chosen.Why, Image: image.Ref, Packages: list(cfg.Packages), Workdir: p.Workdir,
+		Variables: p.VariableNames(), Git: string(cfg.Git), Network: string(cfg.Network), Keys: string(cfg.Keys),
 		AllowHosts: list(cfg.AllowHosts), Publish: list(cfg.Publish.Strings()), HostPorts: list(cfg.HostPorts.Strings()),
-		BrokeredTo: list(), Approvals: list(), Notes: list(l.Notes(sandbox)), Command: sandbox.ShownCommand(),
+		BrokeredTo: list(), Approvals: list(), Notes: list(prepare.Notes(p, review.Request.Task, cfg, chosen.Kind)), Command: p.ShownCommand(),
 	}
 	if cfg.Project.Exists {
 		d.Config = cfg.Project.Path
@@ -57,30 +63,28 @@ func (l *Launcher) describe(sandbox *Sandbox, pending []config.Grant, inv Invoca
 	if cfg.Image == "toolbox" {
 		d.Image = "toolbox, built on " + image.Ref
 	}
-	if inv.Agent != nil {
-		d.Agent, prepared.Agent = inv.Agent.String(), l.Cache.Current(AgentKey(inv.Agent))
+	if agent != nil {
+		d.Agent, prepared.Agent = agent.String(), options.Cache.Current(prepare.AgentKey(agent))
 	}
-	if cfg.Network == "allowlist" {
-		d.AllowHosts = list(sandbox.Policy.PublicHosts, cfg.AllowHosts)
+	if cfg.Network == config.NetworkAllowlist {
+		d.AllowHosts = list(p.Policy.PublicHosts, cfg.AllowHosts)
 	}
-	for _, listener := range sandbox.Listeners {
+	for _, listener := range p.Listeners {
 		if listener.Broker != nil {
 			d.BrokeredTo = append(d.BrokeredTo, listener.Broker.Upstream.Scheme+"://"+listener.Broker.Upstream.Host)
 		}
 	}
-	for _, grant := range pending {
+	for _, grant := range review.Pending {
 		d.Approvals = append(d.Approvals, grant.Text)
 	}
-	spec := sandbox.Spec(prepared)
-	spec.RawArgs = l.Engine.rawArgs(cfg)
-	d.Mounts, d.EngineCommand = spec.Mounts, l.Engine.Describe(image, spec)
-	if d.SlurmCommand = inv.SlurmCommand; inv.Slurm {
-		d.SlurmCommand = l.srunCommand(sandbox, filepath.Join(l.jobsDir(), "ID.json"))
-	}
+	spec := p.Spec(prepared)
+	spec.RawArgs = chosen.RawArgs(cfg.Settings)
+	d.Mounts, d.EngineCommand = spec.Mounts, chosen.Describe(image, spec)
 	return d
 }
 
-func (d description) write(out io.Writer, asJSON bool) error {
+// Write prints the description.
+func (d Description) Write(out io.Writer, asJSON bool) error {
 	if asJSON {
 		return console.JSON(out, d)
 	}

@@ -1,4 +1,4 @@
-package launch
+package sandbox
 
 import (
 	"errors"
@@ -27,25 +27,25 @@ func makePrivate(dir string) error {
 }
 
 // layOut writes the generated files, the mount points and the first-run files.
-func (l *Launcher) layOut(p *plan.Plan, prepared plan.Prepared, run *scratch) error {
+func (r *Runtime) layOut(p *plan.Plan, prepared plan.Prepared, run *scratch) error {
 	if err := writeFiles(prepared.FilesDir(), p.Files); err != nil {
-		return l.ExplainScratch(err)
+		return r.ExplainScratch(err)
 	}
 	var temporary []plan.MountPoint
-	for _, stub := range p.MountPoints {
-		stub.Root = prepared.Source(stub.Root)
-		created, err := makeStub(stub)
-		if !stub.Keep && len(created) > 0 {
+	for _, point := range p.MountPoints {
+		point.Root = prepared.Source(point.Root)
+		created, err := makeMountPoint(point)
+		if !point.Keep && len(created) > 0 {
 			temporary = append(temporary, created...)
-			err = errors.Join(err, run.recordStubs(temporary))
+			err = errors.Join(err, run.recordMountPoints(temporary))
 		}
 		if err != nil {
-			return l.ExplainData(err)
+			return r.ExplainData(err)
 		}
 	}
 	for _, seed := range p.Seeds {
-		if err := writeSeed(seed); err != nil {
-			return l.ExplainData(err)
+		if err := WriteSeed(seed); err != nil {
+			return r.ExplainData(err)
 		}
 	}
 	return nil
@@ -67,21 +67,21 @@ func writeFiles(dir string, files map[string]string) error {
 	return errors.Join(problems...)
 }
 
-// makeStub creates a mount point where the agent may have written, and returns each part that it created.
-func makeStub(stub plan.MountPoint) (created []plan.MountPoint, err error) {
-	root, err := os.OpenRoot(stub.Root)
+// makeMountPoint creates a mount point where the agent may have written, and returns each part that it created.
+func makeMountPoint(point plan.MountPoint) (created []plan.MountPoint, err error) {
+	root, err := os.OpenRoot(point.Root)
 	if err != nil {
 		return nil, err
 	}
 	defer root.Close()
 	name := ""
-	for part := range strings.SplitSeq(filepath.Clean(stub.Name), "/") {
+	for part := range strings.SplitSeq(filepath.Clean(point.Name), "/") {
 		name = filepath.Join(name, part)
-		path, wantDir := filepath.Join(stub.Root, name), stub.IsDir || name != filepath.Clean(stub.Name)
+		path, wantDir := filepath.Join(point.Root, name), point.IsDir || name != filepath.Clean(point.Name)
 		info, err := root.Lstat(name)
-		if errors.Is(err, fs.ErrNotExist) && !stub.MustExist {
+		if errors.Is(err, fs.ErrNotExist) && !point.MustExist {
 			if err = create(root, name, wantDir); err == nil {
-				created = append(created, plan.MountPoint{Root: stub.Root, Name: name, IsDir: wantDir})
+				created = append(created, plan.MountPoint{Root: point.Root, Name: name, IsDir: wantDir})
 				continue
 			} else if errors.Is(err, fs.ErrExist) { // another run was quicker
 				info, err = root.Lstat(name)
@@ -91,7 +91,7 @@ func makeStub(stub plan.MountPoint) (created []plan.MountPoint, err error) {
 		case errors.Is(err, fs.ErrNotExist):
 			return created, fmt.Errorf("%q is needed as a mount point, inside a read-only directory; create it, or mount elsewhere", path)
 		case err != nil:
-			return created, fmt.Errorf("%s: %w", stub.Root, err)
+			return created, fmt.Errorf("%s: %w", point.Root, err)
 		case info.Mode()&fs.ModeSymlink != 0:
 			return created, fmt.Errorf("%q is a link where a mount point is needed, and the engine would follow it; remove the link", path)
 		case info.IsDir() != wantDir:
@@ -112,15 +112,15 @@ func create(root *os.Root, name string, isDir bool) error {
 	return file.Close()
 }
 
-// removeStubs removes only what is still empty.
-func removeStubs(stubs []plan.MountPoint) {
-	for _, stub := range slices.Backward(stubs) {
-		root, err := os.OpenRoot(stub.Root)
+// removeMountPoints removes only what is still empty.
+func removeMountPoints(points []plan.MountPoint) {
+	for _, point := range slices.Backward(points) {
+		root, err := os.OpenRoot(point.Root)
 		if err != nil {
 			continue
 		}
-		if info, err := root.Lstat(stub.Name); err == nil && (info.IsDir() || info.Mode().IsRegular() && info.Size() == 0) {
-			_ = root.Remove(stub.Name)
+		if info, err := root.Lstat(point.Name); err == nil && (info.IsDir() || info.Mode().IsRegular() && info.Size() == 0) {
+			_ = root.Remove(point.Name)
 		}
 		_ = root.Close()
 	}

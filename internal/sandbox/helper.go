@@ -1,0 +1,34 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/session"
+	"github.com/agent-container/agent-container/internal/spec"
+)
+
+// RunHelper runs the launcher's own work in a sandbox, and fails with the end of its output.
+func (r *Runtime) RunHelper(ctx context.Context, image string, helper plan.HelperRun) (output string, err error) {
+	return r.RunHelperWith(ctx, r.Engine.Start, image, helper)
+}
+
+// RunHelperWith is RunHelper with another way to start, as for an image that is still being prepared.
+func (r *Runtime) RunHelperWith(ctx context.Context, start backend.Starter, image string, helper plan.HelperRun) (output string, err error) {
+	p, err := plan.BuildHelperRun(r.config, r.Engine.Options.Host, helper)
+	if err != nil {
+		return "", err
+	}
+	var said console.Tail
+	outcome, err := r.runSession(ctx, &session.Session{Plan: p, Start: start, Streams: console.Console{Out: &said, Err: &said}}, spec.Assets{Image: image}, nil)
+	switch {
+	case ctx.Err() != nil:
+		err = context.Cause(ctx)
+	case err == nil && outcome.ExitCode != 0:
+		err = session.ExitError{Code: outcome.ExitCode, Text: fmt.Sprintf("exit status %d\n%s", outcome.ExitCode, said.String())}
+	}
+	return said.String(), err
+}

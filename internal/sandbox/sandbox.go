@@ -1,0 +1,117 @@
+// Package sandbox turns a plan into a live container: it lays out what the plan needs on disk, runs it,
+// checks what it left, and cleans up.
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"sync"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/audit"
+	"github.com/agent-container/agent-container/internal/cache"
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/engine"
+	"github.com/agent-container/agent-container/internal/gateway"
+	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/session"
+	"github.com/agent-container/agent-container/internal/spec"
+)
+
+// Runtime starts sandboxes on this node.
+type Runtime struct {
+	Engine engine.Engine
+	// Guest is this program, at a path that every engine and node sees, and no agent can write to.
+	Guest string
+
+	config *config.Config
+}
+
+// NewRuntime puts the guest in the cache, if it is not there yet.
+func NewRuntime(ctx context.Context, chosen engine.Engine, cfg *config.Config) (*Runtime, error) {
+	guest, err := prepareGuest(ctx, chosen.Options.Cache, chosen.Options.Host)
+	return &Runtime{Engine: chosen, Guest: guest, config: cfg}, err
+}
+
+// Attachment is what a sandbox's command is joined to.
+type Attachment struct {
+	// Streams are the command's. In may be nil.
+	Streams console.Console
+	// Foreground hands this process's signals and terminal to the command.
+	Foreground bool
+	// Abandon, if set, is called when an interrupted run should stop waiting for whoever reads its output.
+	Abandon func()
+	// Starting, if set, is called while the engine starts. The command waits for it.
+	Starting func(scratch string, checks *audit.Audit)
+}
+
+// Outcome is how a sandbox ended, and what it left.
+type Outcome struct {
+	ExitCode int
+	Checks   audit.Report
+	// BlockedHosts are the values of --allow-host that would have let its connections through.
+	BlockedHosts []string
+}
+
+// Run runs a plan to its end. The outcome's checks are made whatever the error.
+func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, attached Attachment) (Outcome, error) {
+	for _, dir := range p.Dirs {
+		if err := makePrivate(dir); err != nil {
+			return Outcome{}, r.ExplainData(err)
+		}
+	}
+	checks, err := audit.Begin(p.Git, p.Watches)
+	if err != nil {
+		return Outcome{}, err
+	}
+	start := func(ctx context.Context, container backend.Spec) (backend.Container, error) {
+		var beside sync.WaitGroup
+		defer beside.Wait()
+		beside.Go(func() {
+			checks.Wait()
+			if attached.Starting != nil {
+				attached.Starting(container.Scratch, checks)
+			}
+		})
+		return r.Engine.Start(ctx, container)
+	}
+	run := &session.Session{Plan: p, Start: start, Streams: attached.Streams, Foreground: attached.Foreground, Abandon: attached.Abandon}
+	outcome, err := r.runSession(ctx, run, assets, r.Engine.RawArgs(r.config.Settings))
+	outcome.Checks = checks.End()
+	return outcome, err
+}
+
+// runSession lays out what the plan needs on disk, runs it, and cleans up.
+func (r *Runtime) runSession(ctx context.Context, run *session.Session, assets spec.Assets, rawArgs []string) (Outcome, error) {
+	options := r.Engine.Options
+	scratch, err := r.newScratch(ctx)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer scratch.remove()
+	options.Cache.Lease(scratch.name(), append([]string{r.Guest, assets.Image, assets.Agent}, run.Plan.Dirs...)...)
+	prepared := plan.Prepared{Image: assets.Image, Guest: r.Guest, Agent: assets.Agent, Scratch: scratch.dir}
+	if err := r.layOut(run.Plan, prepared, scratch); err != nil {
+		return Outcome{}, err
+	}
+
+	run.Spec, run.Console = run.Plan.Spec(prepared), options.Console
+	run.Spec.RawArgs = rawArgs
+	logPath := ""
+	if !run.Plan.Policy.Any {
+		logPath = gateway.LogPath(filepath.Join(r.config.DataDir, "logs"), scratch.name())
+	}
+	run.Gateway = gateway.New(run.Plan.Policy, gateway.HostNetwork(options.Host), logPath)
+	code, err := run.Run(ctx)
+	if _, failed := errors.AsType[session.EngineError](err); failed {
+		options.Forget()
+	}
+	return Outcome{ExitCode: code, BlockedHosts: run.Gateway.Log.Blocked()}, err
+}
+
+// ExplainData names the flag that moves the data directory, if err says that it is full.
+func (r *Runtime) ExplainData(err error) error {
+	return cache.ExplainFull(err, r.config.DataDir, "--data-dir")
+}

@@ -1,0 +1,125 @@
+package sandbox
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/internal/cache"
+	"github.com/agent-container/agent-container/internal/engine"
+	"github.com/agent-container/agent-container/internal/host"
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/plan"
+)
+
+const (
+	scratchFormat   = "run-%d-%s"
+	mountPointsFile = "stubs.json"
+)
+
+// scratch is the directory of one run: its generated files and its /tmp.
+type scratch struct {
+	dir   string
+	lock  *os.File
+	cache cache.Cache
+}
+
+func (s *scratch) name() string { return filepath.Base(s.dir) }
+
+// ScratchBase is where an engine's scratch directories are made on this node.
+func ScratchBase(kind engine.Kind, options backend.Options) string {
+	if kind.IsDaemon {
+		return filepath.Join(options.Cache.Dir, "runs", host.Node())
+	}
+	return options.Host.Local
+}
+
+// ExplainScratch names the setting that moves scratch, if err says that it is full.
+func (r *Runtime) ExplainScratch(err error) error {
+	if r.Engine.IsDaemon {
+		return cache.ExplainFull(err, r.Engine.Options.Cache.Dir, "--cache-dir")
+	}
+	return cache.ExplainFull(err, r.Engine.Options.Host.Local, "TMPDIR")
+}
+
+// Scratch returns a directory that the engine can mount. If this process is killed, the next run on this node removes it.
+func (r *Runtime) Scratch(ctx context.Context) (dir string, remove func(), err error) {
+	s, err := r.newScratch(ctx)
+	if err != nil {
+		return "", nil, err
+	}
+	return s.dir, s.remove, nil
+}
+
+// newScratch also clears what killed launchers left on this node.
+func (r *Runtime) newScratch(ctx context.Context) (s *scratch, err error) {
+	base := ScratchBase(r.Engine.Kind, r.Engine.Options)
+	s = &scratch{dir: filepath.Join(base, fmt.Sprintf(scratchFormat, os.Getpid(), strings.ToLower(rand.Text()[:8]))), cache: r.Engine.Options.Cache}
+	if err = os.MkdirAll(s.dir, 0o700); err == nil {
+		s.lock, err = lockDir(s.dir)
+	}
+	if err != nil {
+		return nil, r.ExplainScratch(err)
+	}
+	siblings, _ := os.ReadDir(base)
+	for _, sibling := range siblings {
+		var pid int
+		var random string
+		if _, err := fmt.Sscanf(sibling.Name(), scratchFormat, &pid, &random); err != nil || !errors.Is(syscall.Kill(pid, 0), syscall.ESRCH) {
+			continue
+		}
+		// The PID may be from another namespace, so also require the lock.
+		dir := filepath.Join(base, sibling.Name())
+		if lock, err := lockDir(dir); err == nil {
+			_ = RemoveAbandoned(ctx, r.Engine, dir) // or the next run tries again
+			_ = lock.Close()
+		}
+	}
+	return s, nil
+}
+
+// RemoveAbandoned ends the container of a launcher that was killed on this node, and then removes its scratch directory.
+func RemoveAbandoned(ctx context.Context, used engine.Engine, dir string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	if err := used.Remove(ctx, dir); err != nil {
+		return err
+	}
+	(&scratch{dir: dir, cache: used.Options.Cache}).remove()
+	return nil
+}
+
+func lockDir(dir string) (*os.File, error) {
+	file, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil // also where the filesystem has no flock
+}
+
+// recordMountPoints notes the mount points to remove, so that the next run can if we are killed.
+func (s *scratch) recordMountPoints(points []plan.MountPoint) error {
+	record, _ := json.Marshal(points)
+	return os.WriteFile(filepath.Join(s.dir, mountPointsFile), record, 0o600)
+}
+
+func (s *scratch) remove() {
+	var points []plan.MountPoint
+	if record, err := os.ReadFile(filepath.Join(s.dir, mountPointsFile)); err == nil && json.Unmarshal(record, &points) == nil {
+		removeMountPoints(points)
+	}
+	s.cache.Release(s.name())
+	_ = paths.RemoveTree(s.dir)
+	_ = s.lock.Close()
+}

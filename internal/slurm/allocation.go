@@ -1,0 +1,50 @@
+package slurm
+
+import (
+	"slices"
+	"strings"
+)
+
+// jobOnly are the options that srun ignores in a step, since only a new job can honour them.
+var jobOnly = []string{
+	"-A", "--account", "-b", "--begin", "-M", "--clusters", "--comment", "--deadline", "-d", "--dependency", "-H", "--hold",
+	"-L", "--licenses", "--mail-type", "--mail-user", "--mincpus", "--nice", "-p", "--partition", "--prefer", "--priority",
+	"-q", "--qos", "--reservation", "--time-min", "--tmp", "--wckey",
+}
+
+// asksForOwnJob reports whether options want more than a step of the allocation that we may be in.
+func asksForOwnJob(args []string) (own bool) {
+	for _, arg := range args {
+		option, _, _ := strings.Cut(arg, "=")
+		if len(option) > 2 && option[0] == '-' && option[1] != '-' {
+			option = option[:2]
+		}
+		if option == "--jobid" {
+			return false
+		}
+		// Slurm takes any start of a long option that is unique, and --time is an option of its own.
+		own = own || slices.ContainsFunc(jobOnly, func(known string) bool {
+			return known == option || len(option) > 4 && option != "--time" && strings.HasPrefix(known, option)
+		})
+	}
+	return own
+}
+
+// allocationVariables start the names that describe the job we are in. Slurm's commands read many of them as options.
+var allocationVariables = []string{
+	"SLURM_JOB", "SLURM_STEP", "SLURM_ARRAY_", "SLURM_HET_", "SLURM_NNODES", "SLURM_NODE", "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_TASK",
+	"SLURM_CPU", "SLURM_MEM_", "SLURM_GPU", "SLURM_TRES_", "SLURM_THREADS_", "SLURM_DISTRIBUTION", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS",
+	"SLURM_SRUN_", "SLURM_PTY_", "SLURM_LAUNCH_", "SLURM_EXPORT_ENV", "SLURMD_", "SRUN_CPUS_PER_TASK",
+	"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
+}
+
+// outsideAllocation returns the environment that a login node would have, so that a new job inherits nothing of this one.
+func outsideAllocation(env []string) []string {
+	startsAny := func(variable string, prefixes ...string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
+	}
+	if !slices.ContainsFunc(env, func(variable string) bool { return startsAny(variable, "SLURM_JOB_ID=", "SLURM_JOBID=") }) {
+		return env
+	}
+	return slices.DeleteFunc(slices.Clone(env), func(variable string) bool { return startsAny(variable, allocationVariables...) })
+}

@@ -1,0 +1,52 @@
+// Package spec is a run as data: enough to start it later, on another node, with nothing asked or fetched.
+package spec
+
+import (
+	"fmt"
+
+	"github.com/agent-container/agent-container/internal/approval"
+	"github.com/agent-container/agent-container/internal/jsonfile"
+	"github.com/agent-container/agent-container/internal/plan"
+)
+
+// Format is the version of a stored Spec. Format 1 was the file of a waiting --slurm job, and has no number.
+const Format = 2
+
+// Spec is an approved and prepared run. It holds no key, and no value of a variable.
+type Spec struct {
+	Format   int             `json:"format"`
+	Settings approval.Stored `json:"settings"`
+	// Agent is empty for a sandbox with none.
+	Agent string    `json:"agent"`
+	Task  plan.Task `json:"task"`
+	// Output is pretty or json if Task.Stream is set.
+	Output string `json:"output"`
+	Assets Assets `json:"assets"`
+}
+
+// Assets are the prepared image and agent.
+type Assets struct {
+	Image string `json:"image"`
+	Agent string `json:"agent"`
+}
+
+// Load reads a Spec of this format or an earlier one.
+func Load(path string) (Spec, error) {
+	var file struct {
+		Spec
+		Format1Settings approval.Stored `json:"frozen"`
+	}
+	if err := jsonfile.Read(path, &file); err != nil {
+		return Spec{}, err
+	}
+	if file.Format == 0 {
+		file.Format, file.Settings = Format, file.Format1Settings
+	}
+	if file.Format > Format {
+		return Spec{}, fmt.Errorf("%s was written by a later agent-container; upgrade to open it", path)
+	}
+	if file.Settings.Config == nil {
+		return Spec{}, fmt.Errorf("%s is damaged; start the run again", path)
+	}
+	return file.Spec, nil
+}
