@@ -1,38 +1,13 @@
 package plan
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/wire"
-	"github.com/agent-container/agent-container/vendors"
 )
-
-// maxArgument is the kernel's limit on one argument.
-const maxArgument = 128<<10 - 1
-
-// Task is what to run in the sandbox.
-type Task struct {
-	// Exec runs Args as a command, or a shell if there are none.
-	Exec bool
-	// Login signs the agent in, through a Browser callback if asked.
-	Login, Browser bool
-	// HomeOnly mounts no project, so it works in any directory.
-	HomeOnly bool
-	// Args are the words after "--".
-	Args   []string
-	Prompt string
-	// TUI gives the prompt to the TUI, and Stream asks a headless agent for JSON events.
-	TUI, Stream bool
-	Verbose     bool
-	// AsAgent means that the launcher was called by the agent's name, which then judges its own terminal.
-	AsAgent bool
-}
 
 // text is an argument or a variable's value. Only a vendor's own text is a template,
 // and it is filled in one pass, so a user's "{{PROMPT}}" stays as written.
@@ -41,7 +16,7 @@ type text struct {
 	isTemplate bool
 	// {{KEY}} is key. {{URL}} is url or, if that is empty, the address of a listener and path.
 	key, url, path string
-	listener       int
+	listener       Listener // the zero value is the proxy
 }
 
 func literal(value string) text  { return text{value: value} }
@@ -76,14 +51,20 @@ type command struct {
 	fill []string
 }
 
-func (c *command) set(name string, value text) { c.env[name] = value }
-
-func (c *command) setBothCases(name string, value text) {
-	c.env[name], c.env[strings.ToLower(name)] = value, value
-}
-
-func (c *command) prepend(name, dir string) {
-	c.Prepend[name] = strings.TrimSuffix(dir+":"+c.Prepend[name], ":")
+// withEnvironment returns the command with the variables that the steps added.
+func (c command) withEnvironment(variables []variable, searchDirs []searchDir) command {
+	c.env, c.Prepend = map[string]text{}, map[string]string{}
+	for _, v := range variables {
+		if v.unset {
+			delete(c.env, v.name)
+		} else {
+			c.env[v.name] = v.value
+		}
+	}
+	for _, search := range searchDirs {
+		c.Prepend[search.variable] = strings.TrimSuffix(search.dir+":"+c.Prepend[search.variable], ":")
+	}
+	return c
 }
 
 // Command returns what the guest runs, given the port of each listener, and its
@@ -94,8 +75,8 @@ func (p *Plan) Command(ports []uint16) (command wire.Command, stdin *string) {
 		if !t.isTemplate || !strings.Contains(t.value, "{{") {
 			return t.value
 		}
-		if t.url == "" && t.listener < len(ports) {
-			t.url = fmt.Sprintf("http://127.0.0.1:%d%s", ports[t.listener], t.path)
+		if i := slices.Index(p.Listeners, t.listener); t.url == "" && i >= 0 && i < len(ports) {
+			t.url = fmt.Sprintf("http://127.0.0.1:%d%s", ports[i], t.path)
 		}
 		return strings.NewReplacer(slices.Concat(c.fill, []string{"{{KEY}}", t.key, "{{URL}}", t.url})...).Replace(t.value)
 	}
@@ -129,85 +110,6 @@ func (p *Plan) VariableNames() []string {
 		names = append(names, name)
 	}
 	return slices.Compact(slices.Sorted(slices.Values(names)))
-}
-
-func (p *planner) planCommand() error {
-	agent, task := p.Agent, p.Task
-	if agent != nil {
-		p.command.fill = []string{
-			"{{HOME}}", p.Home, "{{STATE}}", filepath.Join(p.Home, agent.State), "{{WORKSPACE}}", p.Workdir,
-			"{{LOCAL}}", insideLocal, "{{PREFIX}}", InsideAgent,
-		}
-	}
-	switch {
-	case task.Exec && len(task.Args) == 0:
-		p.command.argv = literals("/bin/sh", "-c", `exec "$SHELL"`)
-	case task.Exec:
-		p.command.argv = literals(task.Args...)
-	case task.Login:
-		args := agent.Login.Args
-		if task.Browser && agent.Login.Browser != nil {
-			args = agent.Login.Browser
-		}
-		p.command.argv = slices.Concat(p.agentProgram(), templates(args...), literals(task.Args...))
-		p.command.ReportListeners = p.Network != "host"
-	default:
-		return p.planAgentCommand()
-	}
-	return nil
-}
-
-func (p *planner) agentProgram() []text { return literals(InsideAgent + "/bin/" + p.Agent.Name) }
-
-func (p *planner) mode() (name string, mode vendors.Mode) {
-	switch modes := p.Agent.Modes; {
-	case p.Task.Prompt == "":
-		return "interactive", modes.Interactive
-	case p.Task.TUI:
-		return "tui", modes.TUI
-	case p.Task.Stream:
-		return "stream", modes.Stream
-	default:
-		return "headless", modes.Headless
-	}
-}
-
-func (p *planner) planAgentCommand() error {
-	agent, cfg, task := p.Agent, p.Config, p.Task
-	name, mode := p.mode()
-	usersOwn := slices.Concat(cfg.CLIOptions, cfg.AgentArgs, task.Args)
-	// The user's own arguments may select something that needs no terminal, such as --version.
-	p.NeedsTerminal = mode.Terminal && (task.Prompt != "" || len(usersOwn) == 0 && !task.AsAgent)
-
-	var flags []string
-	if given := slices.Concat(usersOwn, mode.Args); config.On(cfg.Yolo) || name == "headless" || name == "stream" {
-		if len(agent.Args.Yolo) != 1 || !slices.Contains(given, agent.Args.Yolo[0]) {
-			flags = agent.Args.Yolo
-		}
-	}
-	if verbose := agent.Args.Verbose; task.Verbose && verbose != "" && !slices.Contains(slices.Concat(usersOwn, mode.Args, agent.Args.Common), verbose) {
-		flags = append(slices.Clip(flags), verbose)
-	}
-	p.command.argv = slices.Concat(
-		p.agentProgram(), templates(mode.Command...), templates(agent.Args.Common...), p.keyArgs, templates(flags...),
-		literals(cfg.CLIOptions...), templates(mode.Args...), literals(cfg.AgentArgs...), literals(task.Args...), templates(mode.Last...))
-	if task.Prompt == "" {
-		return nil
-	}
-	if !mode.TakesPrompt() {
-		return fmt.Errorf("%s has no %s mode; add modes.%s with {{PROMPT}} to its agent.toml", agent.Name, name, name)
-	}
-	prompt, err := p.fullPrompt()
-	if mode.Stdin == "" && (len(prompt) > maxArgument-100 || strings.ContainsRune(prompt, 0)) {
-		return fmt.Errorf("in %s mode %s takes its prompt as an argument, which must be text under 128 KiB; put it in a file in the workspace, and ask the agent to read that", name, agent.Name)
-	}
-	quoted, _ := json.Marshal(prompt)
-	p.command.fill = append(p.command.fill, "{{PROMPT}}", prompt, "{{PROMPT_JSON}}", string(quoted))
-	p.command.stdin = new(template(mode.Stdin))
-	if mode.Terminal {
-		p.command.stdin = nil
-	}
-	return err
 }
 
 // AsRoot reports whether the plan builds an image.

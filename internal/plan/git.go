@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -10,162 +9,35 @@ import (
 	"strings"
 
 	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/textfile"
 )
 
-// planGit applies the git mode to the repository of each listed directory, and to its submodules.
-func (p *planner) planGit() error {
-	seen := map[string]bool{}
-	var identity []hostgit.Setting
-	var visit func(repo repository)
-	visit = func(repo repository) {
-		if seen[repo.top] {
-			return
-		}
-		seen[repo.top] = true
-		primary := p.GitTop == "" && paths.Within(p.Workdir, repo.top)
-		p.planRepository(repo, primary)
-		if primary || p.writableRoot(repo.top) != "" {
-			settings, _ := p.Git.Settings(repo.gitDir, repo.common)
-			p.protectConfigured(repo, settings)
-			if primary {
-				identity, p.GitDir, p.GitTop = settings, repo.gitDir, repo.top
-			}
-		}
-		for _, dir := range p.submodules(repo) {
-			if nested, found := p.repositoryAt(dir); !found {
-				p.watch(audit.DotGit, filepath.Join(dir, ".git"))
-			} else if p.shown(dir) {
-				visit(nested)
-			}
+// planGit mounts the repositories that lie outside the listed directories, and sets git up inside.
+func planGit(request Request, repos repositories, links paths.Links) (out additions) {
+	switch {
+	case request.Task.HomeOnly:
+		return out
+	case request.Config.Git == config.GitHidden:
+		return removeGit(usesHostImage(request.Config.Settings), links)
+	}
+	out = passIdentity(repos.identity, request.Host.Env)
+	for _, repo := range repos.all {
+		for _, path := range repo.needsMounts {
+			out.mount(backend.Mount{Source: path, Target: path, ReadOnly: repo.mode != config.GitWrite, Reason: "the repository, git " + string(repo.mode)})
 		}
 	}
-	dirs := []string{p.Workdir}
-	for _, entry := range slices.Concat(p.dirs, p.mounts) {
-		dirs = append(dirs, entry.resolved)
+	if repo := repos.primary; repo.top != "" && repo.gitDir == "" {
+		out.note("%q leads to a repository that does not point back, so git will not work; if it is yours, add it with --ro-dir", repo.dotGit())
 	}
-	for _, dir := range dirs {
-		repo, found := p.findRepository(dir)
-		if found {
-			visit(repo)
-		}
-		if (!found || repo.top != dir) && !paths.IsFile(dir) {
-			p.watch(audit.DotGit, filepath.Join(dir, ".git"))
-		}
-	}
-	if p.Config.Git == "hidden" {
-		p.removeGit()
-		return nil
-	}
-	if p.GitTop == "" {
-		identity, _ = p.Git.Settings("", "")
-	}
-	p.passIdentity(identity)
-	return nil
-}
-
-func (p *planner) planRepository(repo repository, primary bool) {
-	mode := string(p.Config.Git)
-	worksInIt := p.writableRoot(repo.top) != "" || primary && p.writableRoot(p.Workdir) != ""
-	if mode == "write" && (!worksInIt || p.Copy != "") {
-		mode = "read-only"
-	}
-	add := func(effect effect, names ...string) {
-		for _, name := range names {
-			if resolved := p.seen.Real(name); name != "" && paths.Exists(resolved) {
-				p.rules = append(p.rules, rule{path: resolved, effect: effect, reason: "git " + mode})
-			}
-		}
-	}
-	if repo.gitDir != repo.dotGit() {
-		p.watch(audit.DotGit, repo.dotGit()) // a link cannot be mounted on, so it could be replaced
-	}
-	if mode == "hidden" {
-		add(hidden, repo.dotGit(), repo.common)
-		return
-	}
-	if repo.gitDir == "" {
-		add(protected, repo.dotGit())
-		if primary {
-			p.Notes = append(p.Notes, fmt.Sprintf("%q leads to a repository that does not point back, so git will not work; if it is yours, add it with --ro-dir", repo.dotGit()))
-		}
-		return
-	}
-	if primary || p.shown(repo.top) {
-		for _, path := range []string{repo.common, repo.dotGit()} {
-			if !p.shown(path) && p.seen.Real(path) == path {
-				p.add(backend.Mount{Source: path, Target: path, ReadOnly: mode != "write", Reason: "the repository, git " + mode})
-			}
-		}
-	}
-	p.stripCredentials(repo.common)
-	if repo.gitDir != repo.dotGit() && p.seen.Real(repo.dotGit()) == repo.dotGit() {
-		add(protected, repo.dotGit())
-	}
-	if mode != "write" {
-		add(protected, repo.common)
-		return
-	}
-	add(reopened, repo.common, repo.gitDir)
-	for _, name := range []string{"config", "config.worktree", "hooks", "worktrees", "commondir", "gitdir"} {
-		add(protected, filepath.Join(repo.common, name), filepath.Join(repo.gitDir, name))
-	}
-	p.watch(audit.GitDir, repo.common)
-	if root := cmp.Or(p.writableRoot(repo.top), p.writableRoot(p.Workdir)); p.writableRoot(repo.gitDir) != "" {
-		top, _ := filepath.Rel(root, repo.top)
-		p.Watches = append(p.Watches, audit.Watch{Kind: audit.Index, Root: repo.gitDir, Name: ".", Worktree: &audit.Watch{Root: root, Name: top}})
-	}
-}
-
-// protectConfigured protects the hooks directory and the included files that the configuration names.
-func (p *planner) protectConfigured(repo repository, settings []hostgit.Setting) {
-	p.protect(filepath.Join(repo.top, ".gitmodules"))
-	for _, setting := range settings {
-		path := setting.Included()
-		if setting.Key == "core.hookspath" || setting.Key == "core.fsmonitor" && strings.Contains(setting.Value, "/") {
-			path = setting.PathFrom(repo.top)
-		}
-		if path != "" && path != repo.top {
-			p.protect(path)
-		}
-	}
-	if repo.common == "" {
-		return
-	}
-	// A hook is often a link to a script in the work tree.
-	hooks, _ := os.ReadDir(filepath.Join(repo.common, "hooks"))
-	for _, hook := range hooks {
-		if hook.Type()&os.ModeSymlink != 0 {
-			p.protect(p.seen.Real(filepath.Join(repo.common, "hooks", hook.Name())))
-		}
-	}
-	if resolved := p.seen.Real(filepath.Join(repo.common, "hooks")); !paths.Within(resolved, repo.common) {
-		p.protect(resolved)
-	}
-}
-
-// stripCredentials hides the tokens that clones and CI checkouts leave in a repository's config.
-func (p *planner) stripCredentials(gitDir string) {
-	text, _ := textfile.ReadIn(gitDir, "config", textfile.MiB)
-	if lower := strings.ToLower(text); !strings.Contains(text, "@") && !strings.Contains(lower, "extraheader") && !strings.Contains(lower, "credential") {
-		return
-	}
-	clean := regexp.MustCompile(`(?i)(https?://)[^/@\s]+@`).ReplaceAllString(text, "$1")
-	clean = regexp.MustCompile(`(?im)^[ \t]*(extraheader|helper|password|smtppass)[ \t]*=.*$`).ReplaceAllString(clean, "")
-	if clean != text {
-		name := "git/" + paths.Digest(gitDir)
-		p.Files[name] = clean
-		p.rules = append(p.rules, rule{
-			path: p.seen.Real(filepath.Join(gitDir, "config")), effect: replaced, source: filesSource + "/" + name, reason: "git config, without its credentials",
-		})
-	}
+	return out
 }
 
 // passIdentity gives git inside the user's name and email, and nothing else of their configuration.
-func (p *planner) passIdentity(settings []hostgit.Setting) {
+func passIdentity(settings []hostgit.Setting, env map[string]string) (out additions) {
 	// Directories that the engine makes above a mount belong to root, which git takes for an attack.
 	lines := []string{"[include]", "path = /etc/gitconfig", "[safe]", "directory = *", "[user]"}
 	for _, field := range []string{"name", "email"} {
@@ -175,21 +47,123 @@ func (p *planner) passIdentity(settings []hostgit.Setting) {
 		}
 		for _, role := range []string{"GIT_AUTHOR_", "GIT_COMMITTER_"} { // git before 2.32 reads only these
 			name := role + strings.ToUpper(field)
-			if value := cmp.Or(p.Host.Env[name], configured); value != "" {
-				p.command.set(name, literal(value))
+			if value := cmp.Or(env[name], configured); value != "" {
+				out.set(name, literal(value))
 			}
 		}
 	}
-	p.Files["gitconfig"] = strings.Join(lines, "\n") + "\n"
-	p.command.set("GIT_CONFIG_SYSTEM", literal(insideFiles+"/gitconfig"))
-	p.command.set("GIT_DISCOVERY_ACROSS_FILESYSTEM", literal("1"))
+	out.generate("gitconfig", strings.Join(lines, "\n")+"\n")
+	out.set("GIT_CONFIG_SYSTEM", literal(insideFiles+"/gitconfig"))
+	out.set("GIT_DISCOVERY_ACROSS_FILESYSTEM", literal("1"))
+	return out
 }
 
-func (p *planner) removeGit() {
+func removeGit(hostImage bool, links paths.Links) (out additions) {
 	const usual = "/usr/bin/git"
-	p.Files["bin/git"] = "#!/bin/sh\necho 'git is switched off in this sandbox (--git hidden)' >&2\nexit 127\n"
-	p.command.prepend("PATH", insideFiles+"/bin")
-	if !p.usesHostImage() || paths.Exists(usual) && p.seen.Real(usual) == usual {
-		p.addOwn(backend.Mount{Source: filesSource + "/bin/git", Target: usual, ReadOnly: true, Reason: "git hidden"})
+	script := out.generate("bin/git", "#!/bin/sh\necho 'git is switched off in this sandbox (--git hidden)' >&2\nexit 127\n")
+	out.searchFirst("PATH", insideFiles+"/bin")
+	if !hostImage || paths.Exists(usual) && links.Real(usual) == usual {
+		out.mountOwn(backend.Mount{Source: script, Target: usual, ReadOnly: true, Reason: "git hidden"})
 	}
+	return out
+}
+
+// restrictGit applies the git mode to each repository.
+func restrictGit(repos repositories, workdir string, visible visibility, links paths.Links) restrictions {
+	var parts []restrictions
+	for _, repo := range repos.all {
+		parts = append(parts, restrictRepository(repo, workdir, visible, links))
+	}
+	var absent restrictions
+	for _, path := range repos.absent {
+		absent.watch(audit.DotGit, path, visible)
+	}
+	return combineRestrictions(append(parts, absent)...)
+}
+
+func restrictRepository(repo repository, workdir string, visible visibility, links paths.Links) (out restrictions) {
+	add := func(effect effect, names ...string) {
+		for _, name := range slices.Compact(names) {
+			if resolved := links.Real(name); name != "" && paths.Exists(resolved) {
+				out.restrict(resolved, effect, "git "+string(repo.mode))
+			}
+		}
+	}
+	if repo.gitDir != repo.dotGit() {
+		out.watch(audit.DotGit, repo.dotGit(), visible) // a link cannot be mounted on, so it could be replaced
+	}
+	if repo.mode == config.GitHidden {
+		add(hidden, repo.dotGit(), repo.common)
+		return out
+	}
+	if repo.gitDir == "" {
+		add(protected, repo.dotGit())
+		return out
+	}
+	if clean, changed := withoutCredentials(repo.common); changed {
+		source := out.generate("git/"+paths.Digest(repo.common), clean)
+		out.rules = append(out.rules, rule{
+			path: links.Real(filepath.Join(repo.common, "config")), effect: replaced, source: source, reason: "git config, without its credentials",
+		})
+	}
+	if repo.gitDir != repo.dotGit() && links.Real(repo.dotGit()) == repo.dotGit() {
+		add(protected, repo.dotGit())
+	}
+	if repo.mode != config.GitWrite {
+		add(protected, repo.common)
+		return out
+	}
+	add(reopened, repo.common, repo.gitDir)
+	for _, name := range []string{"config", "config.worktree", "hooks", "worktrees", "commondir", "gitdir"} {
+		add(protected, filepath.Join(repo.common, name), filepath.Join(repo.gitDir, name))
+	}
+	out.watch(audit.GitDir, repo.common, visible)
+	if visible.writable(repo.gitDir) {
+		root := cmp.Or(visible.writableRoot(repo.top), visible.writableRoot(workdir))
+		top, _ := filepath.Rel(root, repo.top)
+		out.watches = append(out.watches, audit.Watch{Kind: audit.Index, Root: repo.gitDir, Name: ".", Worktree: &audit.Watch{Root: root, Name: top}})
+	}
+	return out
+}
+
+// autoRunPaths lists the hooks, and the included files, that a repository's configuration names.
+func (r repository) autoRunPaths(links paths.Links) []string {
+	if !r.configured {
+		return nil
+	}
+	found := []string{filepath.Join(r.top, ".gitmodules")}
+	for _, setting := range r.settings {
+		path := setting.Included()
+		if setting.Key == "core.hookspath" || setting.Key == "core.fsmonitor" && strings.Contains(setting.Value, "/") {
+			path = setting.PathFrom(r.top)
+		}
+		if path != "" && path != r.top {
+			found = append(found, path)
+		}
+	}
+	if r.common == "" {
+		return found
+	}
+	// A hook is often a link to a script in the work tree.
+	hooks, _ := os.ReadDir(filepath.Join(r.common, "hooks"))
+	for _, hook := range hooks {
+		if hook.Type()&os.ModeSymlink != 0 {
+			found = append(found, links.Real(filepath.Join(r.common, "hooks", hook.Name())))
+		}
+	}
+	if resolved := links.Real(filepath.Join(r.common, "hooks")); !paths.Within(resolved, r.common) {
+		found = append(found, resolved)
+	}
+	return found
+}
+
+// withoutCredentials returns a repository's config without the tokens that clones and CI checkouts leave in it.
+func withoutCredentials(gitDir string) (clean string, changed bool) {
+	text, _ := textfile.ReadIn(gitDir, "config", textfile.MiB)
+	if lower := strings.ToLower(text); !strings.Contains(text, "@") && !strings.Contains(lower, "extraheader") && !strings.Contains(lower, "credential") {
+		return text, false
+	}
+	clean = regexp.MustCompile(`(?i)(https?://)[^/@\s]+@`).ReplaceAllString(text, "$1")
+	clean = regexp.MustCompile(`(?im)^[ \t]*(extraheader|helper|password|smtppass)[ \t]*=.*$`).ReplaceAllString(clean, "")
+	return clean, clean != text
 }

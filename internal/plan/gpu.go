@@ -15,30 +15,30 @@ import (
 // gpuSelection are the variables with which a scheduler or the user picks devices.
 var gpuSelection = []string{"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}
 
-func (p *planner) planGPU() error {
-	env := p.Host.Env
+func planGPU(request Request) (gpu backend.GPU, err error) {
+	env, asked := request.Host.Env, request.Config.GPU
 	allocated := cmp.Or(env["SLURM_STEP_GPUS"], env["SLURM_JOB_GPUS"])
-	if !config.On(p.Config.GPU) && (p.Config.GPU != nil || allocated == "" && env["SLURM_GPUS_ON_NODE"] == "") {
-		return nil
+	if !config.On(asked) && (asked != nil || allocated == "" && env["SLURM_GPUS_ON_NODE"] == "") {
+		return gpu, nil
 	}
-	p.GPU = GPUs(p.Host)
-	if !p.GPU.NVIDIA && !p.GPU.AMD {
-		if p.Config.GPU == nil || p.Elsewhere || p.Task.HomeOnly {
-			return nil
+	gpu = GPUs(request.Host)
+	if !gpu.NVIDIA && !gpu.AMD {
+		if asked == nil || request.Elsewhere || request.Task.HomeOnly {
+			return gpu, nil
 		}
-		return errors.New("this host has no NVIDIA or AMD GPU; ask Slurm for one (--slurm --slurm-arg --gpus=1), or use --no-gpu")
+		return gpu, errors.New("this host has no NVIDIA or AMD GPU; ask Slurm for one (--slurm --slurm-arg --gpus=1), or use --no-gpu")
 	}
 	visible, chosen := env["CUDA_VISIBLE_DEVICES"]
-	if chosen && (visible == "" || visible == "-1") && !p.GPU.AMD {
-		p.GPU.NVIDIA = false // none was chosen, which is not the same as no choice
+	if chosen && (visible == "" || visible == "-1") && !gpu.AMD {
+		gpu.NVIDIA = false // none was chosen, which is not the same as no choice
 	}
-	p.GPU.Devices = strings.FieldsFunc(cmp.Or(allocated, visible), func(r rune) bool { return r == ',' })
+	gpu.Devices = strings.FieldsFunc(cmp.Or(allocated, visible), func(r rune) bool { return r == ',' })
 	for _, name := range gpuSelection {
 		if value, set := env[name]; set {
-			p.GPU.Selection = append(p.GPU.Selection, name+"="+value)
+			gpu.Selection = append(gpu.Selection, name+"="+value)
 		}
 	}
-	return nil
+	return gpu, nil
 }
 
 // GPUs says which makers' devices this host has.

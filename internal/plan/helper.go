@@ -5,8 +5,10 @@ import (
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/gateway"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/wire"
 )
 
 // HelperRun is a sandbox for the launcher's own work, with no project and no login.
@@ -21,34 +23,51 @@ type HelperRun struct {
 	GPU       backend.GPU
 }
 
-// BuildHelperRun plans an errand. Its home is in /tmp unless Env says otherwise.
-func BuildHelperRun(cfg *config.Config, facts host.Facts, errand HelperRun) (*Plan, error) {
-	p := newPlanner(Request{Config: cfg, Host: facts}, &ResolvedPaths{seen: paths.Links{}})
-	p.Home, p.Workdir, p.GPU = "/tmp", "/tmp", errand.GPU
-	if errand.HostImage {
-		p.planHostImage()
-	}
-	for _, mount := range errand.Mounts {
-		p.addOwn(mount)
-	}
+// BuildHelperRun plans a helper run. Its home is in /tmp unless Env says otherwise.
+func BuildHelperRun(cfg *config.Config, facts host.Facts, helper HelperRun) (*Plan, error) {
+	const home = "/tmp"
+	network, links := config.NetworkOpen, paths.Links{}
 	switch {
-	case p.Network == "host": // the site may allow nothing else
-	case errand.Offline:
-		p.Network = "none"
-	default:
-		p.Network = "open"
+	case cfg.Network == config.NetworkHost: // the site may allow nothing else
+		network = config.NetworkHost
+	case helper.Offline:
+		network = config.NetworkNone
 	}
-	p.Policy.Any = true
-	p.planProxy()
-	p.command.set("HOME", literal(p.Home))
-	p.command.set("LANG", literal("C.UTF-8"))
-	for name, value := range errand.Env {
-		p.command.set(name, literal(value))
+	all := combine(launcherMounts(), planProxy(network, facts, nil, links))
+	if helper.HostImage {
+		all = combine(all, hostImageMounts(links))
 	}
-	p.command.Prepend["PATH"] = strings.Join(errand.Path, ":")
-	p.command.Umask, p.command.FakeOwners = 0o022, errand.AsRoot
-	if errand.Script != "" {
-		p.command.argv = literals("/bin/sh", "-ec", errand.Script)
+	for _, mount := range helper.Mounts {
+		all.mountOwn(mount)
 	}
-	return p.Plan, p.arrange()
+	all.set("HOME", literal(home))
+	all.set("LANG", literal("C.UTF-8"))
+	for name, value := range helper.Env {
+		all.set(name, literal(value))
+	}
+	all.searchFirst("PATH", strings.Join(helper.Path, ":"))
+	run := command{Command: wire.Command{Umask: 0o022, FakeOwners: helper.AsRoot}}
+	if helper.Script != "" {
+		run.argv = literals("/bin/sh", "-ec", helper.Script)
+	}
+
+	var ownData restrictions
+	if helper.HostImage { // no other mount shows the host's files
+		request := Request{Config: cfg, Host: facts}
+		if err := checkViews(request, all.views, nil, links); err != nil {
+			return nil, err
+		}
+		ownData = coverOwnDirs(request, agentHome{}, all.views, links)
+	}
+	table, err := buildMountTable(all.views, ownData.rules, nil, facts.Filesystems)
+	if err != nil {
+		return nil, err
+	}
+	p, err := newPlan(combine(all, ownData.additions), table, agentHome{}, run)
+	if err != nil {
+		return nil, err
+	}
+	p.Home, p.Workdir, p.User, p.GPU = home, home, facts.User, helper.GPU
+	p.Network, p.Policy = network, gateway.Policy{Any: true}
+	return p, nil
 }

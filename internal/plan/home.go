@@ -1,71 +1,138 @@
 package plan
 
 import (
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
 
 	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/vendors"
 )
 
-// planHome mounts the persistent home, and the agent with all that belongs to it.
-func (p *planner) planHome() error {
-	if p.Home = p.Config.ContainerHome; p.Home == "same" {
-		p.Home = p.Config.Dirs.Home
-	}
-	if p.Task.HomeOnly {
-		p.Workdir = p.Home
-	}
-	p.addHomeDir(p.home, p.Home, "the agent's home")
-	for _, entry := range p.auth {
-		p.add(backend.Mount{Source: entry.resolved, Target: filepath.Join(p.Home, entry.target), ReadOnly: true, Reason: entry.setting})
-	}
-	p.command.Append["PATH"] = filepath.Join(p.Home, ".local/bin")
+// agentHome is the agent's persistent home.
+type agentHome struct {
+	dir listedPath
+	// state is the agent's own folder if that is kept apart, and else zero. stateName is its name in the home.
+	state     listedPath
+	stateName string
+	// sharesHostState is set if state is the folder that the agent uses on the host too.
+	sharesHostState bool
+	// auth are the credentials to show in the home.
+	auth   listedPaths
+	inside string
+}
 
-	agent := p.Agent
-	if agent == nil {
-		return nil
+// HomeDir is where an agent's home is kept. The name is empty for a sandbox with no agent.
+func HomeDir(cfg *config.Config, agent string) string {
+	if cfg.ToolStateDir != "" {
+		return cfg.ToolStateDir
 	}
-	p.addOwn(backend.Mount{Source: agentSource, Target: InsideAgent, ReadOnly: true, Reason: agent.Title})
-	p.command.prepend("PATH", InsideAgent+"/bin")
-	if p.state.resolved != "" {
-		p.addHomeDir(p.state, filepath.Join(p.Home, agent.State), p.state.setting)
+	if agent == "" {
+		agent = "_exec" // no vendor's name starts like this
+	}
+	return filepath.Join(cfg.DataDir, "homes", cfg.WorkspaceName, agent)
+}
+
+func resolveHome(cfg *config.Config, agent *vendors.Agent, links paths.Links) (agentHome, error) {
+	home, name := agentHome{inside: cfg.ContainerHome}, ""
+	if home.inside == "same" {
+		home.inside = cfg.Dirs.Home
+	}
+	if agent != nil {
+		name, home.stateName = agent.Name, filepath.Clean(agent.State)
+		if cfg.AgentStateDir != "" {
+			home.state = resolvePath("agent_state_dir", cfg.AgentStateDir, links)
+		}
+	}
+	home.dir = resolvePath("tool_state_dir", HomeDir(cfg, name), links)
+	for _, path := range cfg.AuthPaths {
+		entry := resolvePath("auth_paths", path, links)
+		entry.readOnly, entry.target = true, filepath.Join(".agent-auth", filepath.Base(path))
+		for _, userHome := range []string{links.Real(cfg.Dirs.Home), cfg.Dirs.Home} {
+			if paths.Within(path, userHome) {
+				entry.target = paths.Rel(path, userHome)
+			}
+		}
+		switch {
+		case entry.target == home.stateName && home.state.resolved == "":
+			entry.readOnly = false // the agent cannot work with its own folder read-only
+			home.state = entry
+		case entry.target == home.stateName && home.state.resolved == entry.resolved:
+		case agent != nil && agent.Login.File != "" && entry.target == filepath.Join(agent.State, agent.Login.File):
+			return home, fmt.Errorf("auth_paths: %s could not save a refreshed login to %s, which would sign you out; share its folder with --agent-state-dir ~/%s",
+				agent.Name, path, agent.State)
+		default:
+			home.auth = append(home.auth, entry)
+		}
+	}
+	home.sharesHostState = home.state.resolved != "" && home.state.resolved == links.Real(filepath.Join(cfg.Dirs.Home, home.stateName))
+	return home, nil
+}
+
+// locate returns the host directory that holds a name in the home, and its name there.
+func (h agentHome) locate(name string) (root, rest string) {
+	if h.state.resolved != "" && paths.Within(name, h.stateName) {
+		return h.state.resolved, paths.Rel(name, h.stateName)
+	}
+	return h.dir.resolved, name
+}
+
+// hostPath is where a name in the home lies on the host.
+func (h agentHome) hostPath(name string) string { return filepath.Join(h.locate(name)) }
+
+// holds reports whether a host path is part of the home.
+func (h agentHome) holds(path string) bool {
+	return paths.Within(path, h.dir.resolved) || paths.Within(path, h.state.resolved)
+}
+
+// seeds answers first-run questions in advance, but never in settings that the host uses too.
+func (h agentHome) seeds(agent *vendors.Agent, files map[string]string) (seeds []Seed) {
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		root, rest := h.locate(name)
+		if !h.sharesHostState || !slices.Contains(agent.StateProtect, rest) {
+			seeds = append(seeds, Seed{Root: root, Name: rest, Content: files[name]})
+		}
+	}
+	return seeds
+}
+
+// planHome mounts the persistent home, and the agent with all that belongs to it.
+func planHome(request Request, home agentHome) (out additions) {
+	mountDir := func(dir listedPath, target, reason string) {
+		out.dirs = append(out.dirs, dir.resolved)
+		out.views = append(out.views, view{Mount: backend.Mount{Source: dir.resolved, Target: target, Reason: reason}, kind: homeView})
+	}
+	mountDir(home.dir, home.inside, "the agent's home")
+	for _, entry := range home.auth {
+		out.mount(backend.Mount{Source: entry.resolved, Target: filepath.Join(home.inside, entry.target), ReadOnly: true, Reason: entry.setting})
+	}
+
+	agent := request.Agent
+	if agent == nil {
+		return out
+	}
+	out.mountOwn(backend.Mount{Source: agentSource, Target: InsideAgent, ReadOnly: true, Reason: agent.Title})
+	out.searchFirst("PATH", InsideAgent+"/bin")
+	if home.state.resolved != "" {
+		mountDir(home.state, filepath.Join(home.inside, agent.State), home.state.setting)
 	} else {
-		p.MountPoints = append(p.MountPoints, MountPoint{Root: p.home.resolved, Name: agent.State, IsDir: true, Keep: true})
+		out.mountPoints = append(out.mountPoints, MountPoint{Root: home.dir.resolved, Name: agent.State, IsDir: true, Keep: true})
 	}
 	for name, value := range agent.Env {
-		p.command.set(name, template(value))
+		out.set(name, template(value))
 	}
-	p.seed(agent.Seeds)
+	out.seeds = home.seeds(agent, agent.Seeds)
 
-	if root, _ := p.inHome(p.Request, agent.State); len(agent.LocalEnv) > 0 && p.Host.OnNetwork(root) {
-		local := filepath.Join(p.Host.Local, "databases", paths.Digest(root))
-		p.Dirs = append(p.Dirs, local)
-		p.addOwn(backend.Mount{Source: local, Target: insideLocal, Reason: "databases, which are unsafe on " + p.Host.Filesystem(root)})
+	if root, _ := home.locate(agent.State); len(agent.LocalEnv) > 0 && request.Host.OnNetwork(root) {
+		local := filepath.Join(request.Host.Local, "databases", paths.Digest(root))
+		out.dirs = append(out.dirs, local)
+		out.mountOwn(backend.Mount{Source: local, Target: insideLocal, Reason: "databases, which are unsafe on " + request.Host.Filesystem(root)})
 		for name, value := range agent.LocalEnv {
-			p.command.set(name, template(value))
+			out.set(name, template(value))
 		}
 	}
-	return nil
-}
-
-func (p *planner) addHomeDir(dir listed, target, reason string) {
-	p.Dirs = append(p.Dirs, dir.resolved)
-	p.views = append(p.views, view{Mount: backend.Mount{Source: dir.resolved, Target: target, Reason: reason}, isHome: true})
-}
-
-// sharesHostState reports whether the agent's folder is the one that it uses on the host too.
-func (p *planner) sharesHostState() bool {
-	return p.state.resolved != "" && p.state.resolved == p.seen.Real(filepath.Join(p.Config.Dirs.Home, p.Agent.State))
-}
-
-// seed pre-answers first-run questions. The host's own settings are not ours to make.
-func (p *planner) seed(files map[string]string) {
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		root, rest := p.inHome(p.Request, name)
-		if !p.sharesHostState() || !slices.Contains(p.Agent.StateProtect, rest) {
-			p.Seeds = append(p.Seeds, Seed{Root: root, Name: rest, Content: files[name]})
-		}
-	}
+	return out
 }

@@ -64,22 +64,21 @@ func Image(s config.Settings, slim bool) backend.Image {
 	return image
 }
 
-func (p *planner) usesHostImage() bool { return imageName(p.Config.Settings) == backend.HostImage }
+func usesHostImage(s config.Settings) bool { return imageName(s) == backend.HostImage }
 
-func (p *planner) planImage() error {
-	cfg := p.Config
+// planImage checks the image settings. Only the host image needs mounts.
+func planImage(s config.Settings, links paths.Links) (additions, error) {
 	switch {
-	case cfg.ToolboxBase == backend.HostImage || cfg.ToolboxBase == toolbox:
-		return errors.New("toolbox_base must be a registry reference or a .sif file")
-	case !p.usesHostImage():
+	case s.ToolboxBase == backend.HostImage || s.ToolboxBase == toolbox:
+		return additions{}, errors.New("toolbox_base must be a registry reference or a .sif file")
+	case !usesHostImage(s):
+		return additions{}, nil
 	case runtime.GOOS != "linux":
-		return errors.New("--image host needs Linux; name an image")
-	case len(cfg.Packages) > 0:
-		return errors.New("packages cannot be added to --image host; name an image, or drop --package")
-	default:
-		p.planHostImage()
+		return additions{}, errors.New("--image host needs Linux; name an image")
+	case len(s.Packages) > 0:
+		return additions{}, errors.New("packages cannot be added to --image host; name an image, or drop --package")
 	}
-	return nil
+	return hostImageMounts(links), nil
 }
 
 // hostSettings are the parts of /etc that programs in /usr need. None is secret.
@@ -88,10 +87,10 @@ var hostSettings = []string{
 	"ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/tls/openssl.cnf", "pki/ca-trust", "crypto-policies",
 }
 
-// planHostImage mounts the host's own programs.
-func (p *planner) planHostImage() {
+// hostImageMounts shows the host's own programs.
+func hostImageMounts(links paths.Links) (out additions) {
 	add := func(source, target string) {
-		p.views = append(p.views, view{Mount: backend.Mount{Source: source, Target: target, ReadOnly: true, Reason: "image host"}, isSystem: true})
+		out.views = append(out.views, view{Mount: backend.Mount{Source: source, Target: target, ReadOnly: true, Reason: "image host"}, kind: systemView})
 	}
 	for _, dir := range backend.HostProgramDirs {
 		if info, err := os.Lstat(dir); err == nil && info.IsDir() {
@@ -101,9 +100,10 @@ func (p *planner) planHostImage() {
 	for _, pattern := range hostSettings {
 		matches, _ := filepath.Glob("/etc/" + pattern)
 		for _, path := range matches {
-			if resolved := p.seen.Real(path); paths.Exists(resolved) {
+			if resolved := links.Real(path); paths.Exists(resolved) {
 				add(resolved, path)
 			}
 		}
 	}
+	return out
 }

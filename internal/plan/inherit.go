@@ -7,46 +7,53 @@ import (
 	"strings"
 
 	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/textfile"
 )
 
 // inheritTools mounts the install prefix of each loaded module and active
 // environment, and passes each variable's paths that lead into one of them.
-func (p *planner) inheritTools() {
-	prefixes := p.toolPrefixes()
-	if len(prefixes) == 0 {
-		p.Notes = append(p.Notes, "inherit_tools found no loaded module and no active conda or virtual environment")
+func inheritTools(request Request, agentWritten []string, visible visibility, links paths.Links) (out additions) {
+	if !config.On(request.Config.InheritTools) {
+		return out
 	}
+	env := request.Host.Env
+	prefixes := toolPrefixes(env, links.Real(request.Config.Dirs.Home), agentWritten, links)
+	if len(prefixes) == 0 {
+		out.note("inherit_tools found no loaded module and no active conda or virtual environment")
+	}
+	visible = maps.Clone(visible)
 	for _, prefix := range prefixes {
-		resolved := p.seen.Real(prefix)
-		if p.shown(resolved) && resolved == prefix {
+		resolved := links.Real(prefix)
+		if visible.shows(resolved) && resolved == prefix {
 			continue
 		}
 		for _, target := range slices.Compact([]string{resolved, prefix}) {
-			if !p.shown(filepath.Dir(target)) {
-				p.add(backend.Mount{Source: resolved, Target: target, ReadOnly: true, Reason: "inherit_tools"})
+			if !visible.shows(filepath.Dir(target)) {
+				out.mount(backend.Mount{Source: resolved, Target: target, ReadOnly: true, Reason: "inherit_tools"})
+				visible[resolved] = false
 			}
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(p.Host.Env)) {
-		kept := slices.DeleteFunc(filepath.SplitList(p.Host.Env[name]), func(dir string) bool { return !paths.WithinAny(dir, prefixes) })
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		kept := slices.DeleteFunc(filepath.SplitList(env[name]), func(dir string) bool { return !paths.WithinAny(dir, prefixes) })
 		switch {
 		case len(kept) == 0 || name[0] == '_' || name == "PWD" || name == "OLDPWD":
 		case name == "PATH" || name == "LD_LIBRARY_PATH":
-			p.command.Prepend[name] = strings.Trim(p.command.Prepend[name]+":"+strings.Join(kept, ":"), ":")
+			out.searchFirst(name, strings.Join(kept, ":"))
 		default:
-			p.command.set(name, literal(strings.Join(kept, ":")))
+			out.set(name, literal(strings.Join(kept, ":")))
 		}
 	}
+	return out
 }
 
-func (p *planner) toolPrefixes() []string {
-	env := p.Host.Env
+func toolPrefixes(env map[string]string, userHome string, agentWritten []string, links paths.Links) []string {
 	found := []string{env["CONDA_PREFIX"], env["VIRTUAL_ENV"]}
 	// The interpreter behind a virtual environment. If the agent can write that link, it is not followed.
-	if venv := env["VIRTUAL_ENV"]; venv != "" && !paths.WithinAny(p.seen.Real(venv), p.agentWritten) {
-		found = append(found, filepath.Dir(filepath.Dir(p.seen.Real(filepath.Join(venv, "bin/python")))))
+	if venv := env["VIRTUAL_ENV"]; venv != "" && !paths.WithinAny(links.Real(venv), agentWritten) {
+		found = append(found, filepath.Dir(filepath.Dir(links.Real(filepath.Join(venv, "bin/python")))))
 	}
 	for name, value := range env {
 		if strings.HasPrefix(name, "EBROOT") || strings.HasPrefix(name, "CONDA_PREFIX_") && slices.Contains(filepath.SplitList(env["PATH"]), value+"/bin") {
@@ -71,9 +78,9 @@ func (p *planner) toolPrefixes() []string {
 	}
 	var prefixes []string
 	for _, prefix := range slices.Sorted(slices.Values(found)) {
-		resolved, links := p.seen.Trace(prefix)
-		planted := slices.ContainsFunc(links, func(link string) bool { return paths.WithinAny(link, p.agentWritten) })
-		if filepath.IsAbs(prefix) && paths.IsDir(resolved) && !planted && !paths.Within(p.seen.Real(p.Config.Dirs.Home), resolved) &&
+		resolved, followed := links.Trace(prefix)
+		planted := anyWithin(followed, agentWritten)
+		if filepath.IsAbs(prefix) && paths.IsDir(resolved) && !planted && !paths.Within(userHome, resolved) &&
 			!slices.Contains(backend.HostProgramDirs, resolved) && !paths.WithinAny(prefix, prefixes) {
 			prefixes = append(prefixes, filepath.Clean(prefix))
 		}

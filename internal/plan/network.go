@@ -2,78 +2,92 @@ package plan
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/gateway"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/textfile"
 )
 
-func (p *planner) planNetwork() error {
-	cfg := p.Config
-	p.Policy.Public, p.Policy.Hosts = p.Network == "open", cfg.AllowHosts
-	if p.Agent != nil {
-		p.Policy.PublicHosts = p.Agent.Hosts
+// networkPlan is what the agent may connect to, and the ports that lead in and out.
+type networkPlan struct {
+	additions
+	policy  gateway.Policy
+	publish []config.Ports
+}
+
+func planNetwork(request Request, rules []rule, links paths.Links) (networkPlan, error) {
+	cfg := request.Config
+	out := networkPlan{
+		additions: planProxy(cfg.Network, request.Host, rules, links),
+		policy:    gateway.Policy{Public: cfg.Network == config.NetworkOpen, Hosts: cfg.AllowHosts},
 	}
-	p.planProxy()
-	if p.Network == "host" { // every port is shared already
-		for _, ports := range append(cfg.Publish, cfg.HostPorts...) {
-			if ports.Host != ports.Inside {
-				return errors.New("with --network host, ports cannot be renumbered; use the same port on both sides")
-			}
+	if request.Agent != nil {
+		out.policy.PublicHosts = request.Agent.Hosts
+	}
+	switch cfg.Network {
+	case config.NetworkHost: // every port is shared already
+		if slices.ContainsFunc(slices.Concat(cfg.Publish, cfg.HostPorts), func(ports config.Ports) bool { return ports.Host != ports.Inside }) {
+			return out, errors.New("with --network host, ports cannot be renumbered; use the same port on both sides")
 		}
-		return nil
+		return out, nil
+	case config.NetworkAllowlist, config.NetworkOpen:
+		out.setBothCases("NO_PROXY", literal("localhost,127.0.0.1,::1")) // the agent's own servers
+	case config.NetworkNone:
 	}
-	if len(p.Listeners) > 0 {
-		p.command.setBothCases("NO_PROXY", literal("localhost,127.0.0.1,::1")) // the agent's own servers
+	for _, ports := range distinct(cfg.HostPorts) {
+		out.listeners = append(out.listeners, Listener{Port: ports.Inside, HostPort: ports.Host})
 	}
-	seen := map[string]bool{}
-	for _, ports := range cfg.HostPorts {
-		if !seen["host "+ports.String()] {
-			p.Listeners, seen["host "+ports.String()] = append(p.Listeners, Listener{Port: ports.Inside, HostPort: ports.Host}), true
+	out.publish = distinct(cfg.Publish)
+	return out, nil
+}
+
+func distinct(list config.PortList) (found []config.Ports) {
+	for _, ports := range list {
+		if !slices.Contains(found, ports.Canonical()) {
+			found = append(found, ports.Canonical())
 		}
 	}
-	for _, ports := range cfg.Publish {
-		if !seen[ports.String()] && p.Copy == "" { // parallel tasks would fight over the port
-			p.Publish, seen[ports.String()] = append(p.Publish, ports), true
-		}
-	}
-	return nil
+	return found
 }
 
 // planProxy sets the variables that make ordinary tools use the gateway and trust what the host trusts.
-func (p *planner) planProxy() {
-	switch p.Network {
-	case "none":
-		return
-	case "host":
-		for name, value := range p.Host.Env {
+func planProxy(mode config.NetworkMode, facts host.Facts, rules []rule, links paths.Links) (out additions) {
+	switch mode {
+	case config.NetworkNone:
+		return out
+	case config.NetworkHost:
+		for name, value := range facts.Env {
 			if upper := strings.ToUpper(name); upper == "HTTP_PROXY" || upper == "HTTPS_PROXY" || upper == "NO_PROXY" || upper == "ALL_PROXY" {
-				p.command.set(name, literal(value))
+				out.set(name, literal(value))
 			}
 		}
 	default:
-		proxy := text{value: "{{URL}}", isTemplate: true, listener: len(p.Listeners)}
-		p.Listeners = append(p.Listeners, Listener{})
-		p.command.setBothCases("HTTP_PROXY", proxy)
-		p.command.setBothCases("HTTPS_PROXY", proxy)
+		out.listeners = []Listener{{}}
+		out.setBothCases("HTTP_PROXY", template("{{URL}}"))
+		out.setBothCases("HTTPS_PROXY", template("{{URL}}"))
 	}
-	p.command.set("NODE_USE_ENV_PROXY", literal("1"))
+	out.set("NODE_USE_ENV_PROXY", literal("1"))
 
 	// Copied rather than mounted, since each mount adds to the start.
 	trust := func(source, name string, variables ...string) {
-		if certificates, err := textfile.Read(source, 8*textfile.MiB); err == nil {
-			p.Files[name] = certificates
+		if certificates, err := readUncovered(source, 8*textfile.MiB, rules, links); err == nil {
+			out.generate(name, certificates)
 			for _, variable := range variables {
-				p.command.set(variable, literal(insideFiles+"/"+name))
+				out.set(variable, literal(insideFiles+"/"+name))
 			}
 		}
 	}
-	bundle := p.Host.CABundle()
+	bundle := facts.CABundle()
 	if bundle != "" {
 		trust(bundle, "ca.pem",
 			"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "CONDA_SSL_VERIFY")
 	}
-	if extra := p.Host.Env["NODE_EXTRA_CA_CERTS"]; extra != bundle && paths.IsFile(extra) {
+	if extra := facts.Env["NODE_EXTRA_CA_CERTS"]; extra != bundle && paths.IsFile(extra) {
 		trust(extra, "node-ca.pem", "NODE_EXTRA_CA_CERTS")
 	}
+	return out
 }

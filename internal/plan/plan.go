@@ -13,8 +13,6 @@ import (
 	"github.com/agent-container/agent-container/internal/gateway"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/hostgit"
-	"github.com/agent-container/agent-container/internal/paths"
-	"github.com/agent-container/agent-container/internal/wire"
 	"github.com/agent-container/agent-container/vendors"
 )
 
@@ -55,7 +53,7 @@ type Plan struct {
 	Mounts []backend.Mount // parents before children
 	// Files are generated for the run. A name that ends in a slash is a directory.
 	Files map[string]string
-	// Dirs are private host directories to create, Seeds are first-run answers, and MountPoints are mount points.
+	// Dirs are private host directories to create, and Seeds are first-run answers.
 	Dirs        []string
 	Seeds       []Seed
 	MountPoints []MountPoint
@@ -123,7 +121,7 @@ type Prepared struct {
 	Image, Guest, Agent, Scratch string
 }
 
-// Source turns the source of a mount or stub into a host path.
+// Source turns the source of a mount or mount point into a host path.
 func (r Prepared) Source(source string) string {
 	switch source {
 	case guestSource:
@@ -144,69 +142,13 @@ func (r Prepared) FilesDir() string { return filepath.Join(r.Scratch, "files") }
 func (p *Plan) Spec(prepared Prepared) backend.Spec {
 	spec := backend.Spec{
 		Image: prepared.Image, Scratch: prepared.Scratch, Home: p.Home, User: p.User,
-		HostNetwork: p.Network == "host", GPU: p.GPU,
+		HostNetwork: p.Network == config.NetworkHost, GPU: p.GPU,
 	}
 	for _, mount := range p.Mounts {
 		mount.Source = prepared.Source(mount.Source)
 		spec.Mounts = append(spec.Mounts, mount)
 	}
 	return spec
-}
-
-type planner struct {
-	*Plan
-	Request
-	*ResolvedPaths
-	// views are the mounts that were asked for; rules refine what they show.
-	views []view
-	rules []rule
-	// protected lists the existing auto-run files, for the agent's instructions.
-	protected []string
-	watched   map[string]bool
-	// seen is not the survey's, since an approval may have taken minutes.
-	seen paths.Links
-	// listedVariables are the values that env_vars and env_files give.
-	listedVariables map[string]string
-	keyArgs         []text
-}
-
-func newPlanner(request Request, reach *ResolvedPaths) *planner {
-	p := &Plan{Files: map[string]string{}, User: request.Host.User, Network: request.Config.Network}
-	p.command = command{
-		Command: wire.Command{Umask: request.Host.Umask, Prepend: map[string]string{}, Append: map[string]string{}},
-		env:     map[string]text{},
-	}
-	return &planner{Plan: p, Request: request, ResolvedPaths: reach, seen: paths.Links{}, views: []view{
-		{own: true, Mount: backend.Mount{Source: guestSource, Target: backend.GuestPath, ReadOnly: true, Reason: "the guest"}},
-		{own: true, Mount: backend.Mount{Source: filesSource, Target: insideFiles, ReadOnly: true, Reason: "generated files, and the host's CA bundle"}},
-	}}
-}
-
-// Build plans a run within reach, which ResolvePaths returned for the same request.
-func Build(request Request, reach *ResolvedPaths) (*Plan, error) {
-	p := newPlanner(request, reach)
-	p.Notes, p.Git = reach.notes, hostgit.Git{Programs: reach.Programs, CacheDir: request.Host.Local, Remember: request.Remember}
-	steps := []func() error{
-		p.planImage, p.planDirectories, p.planHome, p.planTools, p.planGit, p.planProtection,
-		p.planNetwork, p.planVariables, p.planKeys, p.planCommand, p.planGuidance, p.arrange,
-	}
-	if request.Task.HomeOnly {
-		steps = []func() error{p.planImage, p.planHome, p.planTools, p.planNetwork, p.planVariables, p.planKeys, p.planCommand, p.arrange}
-	}
-	for _, step := range steps {
-		if err := step(); err != nil {
-			return nil, err
-		}
-	}
-	return p.Plan, nil
-}
-
-func (p *planner) planTools() error {
-	if config.On(p.Config.InheritTools) {
-		p.inheritTools()
-	}
-	p.planToolbox()
-	return p.planGPU()
 }
 
 // limited joins errors, and counts those past the first screenful.

@@ -31,7 +31,7 @@ type fixture struct {
 }
 
 // newFixture lays out names below a root. "a>b" is a link, and a trailing slash a directory.
-func newFixture(t *testing.T, names ...string) *fixture {
+func newFixture(t testing.TB, names ...string) *fixture {
 	f := &fixture{root: paths.Real(t.TempDir())}
 	for _, name := range append(names, "home/project/") {
 		path, target, isLink := strings.Cut(f.root+"/"+name, ">")
@@ -62,11 +62,11 @@ func (f *fixture) plan(flags config.Settings, task Task) (*Plan, error) {
 	if flags.Agent != "" {
 		request.Agent, _ = f.catalog.Get(flags.Agent)
 	}
-	reach, err := ResolvePaths(request)
+	resolved, err := ResolvePaths(request)
 	if err != nil {
 		return nil, err
 	}
-	return Build(request, reach)
+	return Build(request, resolved)
 }
 
 func (f *fixture) mustPlan(t *testing.T, flags config.Settings) (*Plan, []string) {
@@ -102,7 +102,7 @@ func access(mounts []backend.Mount, path string) (visible, writable bool) {
 		visible, writable = true, writable || !m.ReadOnly
 		// A path is as good as writable if a directory above it can be renamed away.
 		for dir := filepath.Dir(m.Target); inside == m.Target && dir != "/"; dir = filepath.Dir(dir) {
-			holder, found := table(byTarget(mounts)).enclosing(dir)
+			holder, found := mountsByTarget(byTarget(mounts)).enclosing(dir)
 			if _, pinned := byTarget(mounts)[dir]; found && !pinned && !holder.ReadOnly && paths.Within(path, shownAt(holder, dir)) {
 				writable = true
 			}

@@ -32,99 +32,88 @@ func AutoRunFiles(catalog vendors.Catalog) []string {
 	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
-// planProtection makes existing auto-run files read-only, and watches for new ones.
-func (p *planner) planProtection() error {
-	names := AutoRunFiles(p.Catalog)
-	for _, root := range p.projectRoots() {
+// findAutoRun lists the auto-run files of each root that may exist, and watches for the others.
+func findAutoRun(request Request, roots []string, visible visibility, links paths.Links) (found []string, absent restrictions) {
+	names, userHome := AutoRunFiles(request.Catalog), links.Real(request.Config.Dirs.Home)
+	for _, root := range roots {
 		// A root that is not mounted still matters if a mount lies below it.
-		if !slices.ContainsFunc(p.views, func(v view) bool {
-			return !v.ReadOnly && (paths.Within(root, v.Source) || paths.Within(v.Source, root))
-		}) ||
-			paths.Within(p.seen.Real(p.Config.Dirs.Home), root) || paths.IsFile(root) {
+		if !visible.writableAround(root) || paths.Within(userHome, root) || paths.IsFile(root) {
 			continue
 		}
-		present := map[string]bool{}
+		present := map[string]bool{} // many names share their first directory
 		for _, name := range names {
 			first, _, _ := strings.Cut(name, "/")
 			if _, asked := present[first]; !asked {
 				present[first] = paths.Exists(filepath.Join(root, first))
 			}
 			if present[first] {
-				p.protect(filepath.Join(root, name))
+				found = append(found, filepath.Join(root, name))
 			} else {
-				p.watch(audit.AutoRun, filepath.Join(root, name))
+				absent.watch(audit.AutoRun, filepath.Join(root, name), visible)
 			}
 		}
 	}
-	// What the launcher itself will read or run next time.
-	cfg := p.Config
-	for _, path := range slices.Concat([]string{cfg.Project.Path, cfg.Guidelines, cfg.Image, p.Host.Executable}, cfg.EnvFiles) {
-		if resolved := p.seen.Real(path); filepath.IsAbs(path) && p.writableRoot(resolved) != "" && paths.Exists(resolved) {
-			p.rules = append(p.rules, rule{path: resolved, effect: protected, reason: "read by agent-container"})
-		}
-	}
-	for _, skill := range p.skills {
-		if !paths.Within(skill.resolved, p.home.resolved) && p.writableRoot(skill.resolved) != "" {
-			p.rules = append(p.rules, rule{path: p.skillFolder(skill), effect: protected, reason: "skills"})
-		}
-	}
-	if p.state.resolved != "" {
-		for _, name := range p.Agent.StateProtect {
-			p.watch(audit.AutoRun, filepath.Join(p.state.resolved, name))
-		}
-	}
-	return nil
+	return found, absent
 }
 
-// skillFolder is the folder of skills that holds skill, if it is nothing else; one mount then covers them all.
-func (p *planner) skillFolder(skill listed) string {
-	parent := filepath.Dir(skill.resolved)
-	if len(skill.links) == 0 && !slices.Contains(p.Config.SkillDirs, skill.spelled) && p.writableRoot(parent) != parent {
-		return parent
+// protectAutoRun makes each path read-only if it exists, and reports at exit if it changes anyway.
+func protectAutoRun(autoRun, unprotect []string, project project, visible visibility, links paths.Links) (out restrictions) {
+	for _, path := range autoRun {
+		out.watch(audit.AutoRun, path, visible)
+		resolved := links.Real(path)
+		if !paths.Exists(resolved) || unprotected(path, unprotect, project.roots, links) || paths.Within(project.workdir, resolved) && resolved != path {
+			continue
+		}
+		out.restrict(resolved, protected, "runs on the host")
+		if visible.writable(resolved) {
+			out.autoRun = append(out.autoRun, resolved)
+		}
 	}
-	return skill.resolved
+	return out
 }
 
-// protect makes a path read-only if it exists, and reports at exit if it changes anyway.
-func (p *planner) protect(path string) {
-	p.watch(audit.AutoRun, path)
-	resolved := p.seen.Real(path)
-	if !paths.Exists(resolved) || p.unprotected(path) || paths.Within(p.Workdir, resolved) && resolved != path {
-		return
-	}
-	p.rules = append(p.rules, rule{path: resolved, effect: protected, reason: "runs on the host"})
-	if p.writableRoot(resolved) != "" {
-		p.protected = append(p.protected, resolved)
-	}
-}
-
-func (p *planner) unprotected(path string) bool {
+func unprotected(path string, patterns, roots []string, links paths.Links) bool {
 	if filepath.Base(path) == config.ProjectFileName {
 		return false
 	}
-	return slices.ContainsFunc(p.Config.Unprotect, func(pattern string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
 		if !filepath.IsAbs(pattern) {
 			pattern = "/**/" + pattern
 		}
 		// Naming a file inside a protected directory lifts the directory.
 		matched, _ := doublestar.Match(pattern+"{,/**}", path)
-		return matched || slices.ContainsFunc(p.projectRoots(), func(root string) bool {
-			return paths.Within(p.seen.Real(filepath.Join(root, strings.TrimPrefix(pattern, "/**/"))), path) || paths.Within(p.seen.Real(pattern), path)
+		return matched || slices.ContainsFunc(roots, func(root string) bool {
+			return paths.Within(links.Real(filepath.Join(root, strings.TrimPrefix(pattern, "/**/"))), path) || paths.Within(links.Real(pattern), path)
 		})
 	})
 }
 
-// watch adds a path to the exit checks, if the agent can write there. A task's copy is checked when it is applied.
-func (p *planner) watch(kind audit.Kind, path string) {
-	root := p.writableRoot(path)
-	if root == "" || p.Copy != "" && root != p.state.resolved || root == path && kind != audit.GitDir {
-		return
+// protectInputs protects what the launcher itself will read or run next time, and watches the agent's settings.
+func protectInputs(request Request, resolved *ResolvedPaths, visible visibility, links paths.Links) (out restrictions) {
+	cfg, home := request.Config, resolved.home
+	for _, path := range slices.Concat([]string{cfg.Project.Path, cfg.Guidelines, cfg.Image, request.Host.Executable}, cfg.EnvFiles) {
+		if target := links.Real(path); filepath.IsAbs(path) && visible.writable(target) && paths.Exists(target) {
+			out.restrict(target, protected, "read by agent-container")
+		}
 	}
-	if p.watched == nil {
-		p.watched = map[string]bool{}
+	for _, skill := range resolved.skills {
+		if !paths.Within(skill.resolved, home.dir.resolved) && visible.writable(skill.resolved) {
+			out.restrict(skillFolder(skill, cfg.SkillDirs, visible), protected, "skills")
+		}
 	}
-	if !p.watched[path] {
-		p.watched[path] = true
-		p.Watches = append(p.Watches, audit.Watch{Kind: kind, Root: root, Name: paths.Rel(path, root)})
+	if home.state.resolved != "" {
+		for _, name := range request.Agent.StateProtect {
+			out.watch(audit.AutoRun, filepath.Join(home.state.resolved, name), visible)
+		}
 	}
+	return out
+}
+
+// skillFolder is the folder of skills that holds skill, if it is nothing else; one mount then covers them all.
+func skillFolder(skill listedPath, skillDirs []string, visible visibility) string {
+	parent := filepath.Dir(skill.resolved)
+	if len(skill.links) == 0 && !slices.Contains(skillDirs, skill.spelled) && visible.writableRoot(parent) != parent {
+		return parent
+	}
+	return skill.resolved
 }

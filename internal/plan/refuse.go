@@ -7,6 +7,8 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
@@ -25,18 +27,17 @@ func identify(path string) (fileID, bool) {
 // guarded is a host path that no mount may hold.
 type guarded struct{ path, what string }
 
-func (p *planner) guarded() []guarded {
-	dirs := p.Config.Dirs
+func guardedPaths(dirs config.Dirs, facts host.Facts) []guarded {
 	all := []guarded{
 		{dirs.Home, "your home directory"},
 		{dirs.Config, "agent-container's own config"},
 		{dirs.Approvals, "agent-container's approvals"},
 		{"/proc", "the host's processes"},
 	}
-	if p.Host.AccountHome != "" && paths.IsDir(p.Host.AccountHome) {
-		all = append(all, guarded{p.Host.AccountHome, "your home directory"})
+	if facts.AccountHome != "" && paths.IsDir(facts.AccountHome) {
+		all = append(all, guarded{facts.AccountHome, "your home directory"})
 	}
-	for _, socket := range p.Host.Sockets {
+	for _, socket := range facts.Sockets {
 		if paths.Exists(socket) {
 			all = append(all, guarded{socket, socket + ", which would let the agent run anything outside"})
 		}
@@ -44,13 +45,13 @@ func (p *planner) guarded() []guarded {
 	return all
 }
 
-// refuse checks every mount that the settings asked for.
-func (p *planner) refuse() error {
+// guardedParents returns a function that says what a directory holds of the guarded paths, or "".
+func guardedParents(all []guarded, links paths.Links) func(dir string) string {
 	byPath, byID := map[string]string{}, map[fileID]string{}
-	for _, g := range p.guarded() {
-		// Whoever holds a link on the way can aim the path elsewhere.
-		resolved, links := p.seen.Trace(g.path)
-		for _, path := range append(links, resolved) {
+	for _, g := range all {
+		// Whoever holds a link on the way can point the path elsewhere.
+		resolved, followed := links.Trace(g.path)
+		for _, path := range append(followed, resolved) {
 			for ; byPath[path] == ""; path = filepath.Dir(path) {
 				byPath[path] = g.what
 				if id, exists := identify(path); exists && byID[id] == "" {
@@ -59,30 +60,38 @@ func (p *planner) refuse() error {
 			}
 		}
 	}
-	readOnly := p.reals([]string{p.Config.Dirs.Config, p.Config.Dirs.Approvals})
-	private := p.privateDirs()
+	return func(dir string) string {
+		if id, exists := identify(dir); exists && byPath[dir] == "" {
+			return byID[id]
+		}
+		return byPath[dir]
+	}
+}
+
+// checkViews refuses the mounts that would defeat the sandbox.
+func checkViews(request Request, views []view, agentWritten []string, links paths.Links) error {
+	cfg := request.Config
+	exposes := guardedParents(guardedPaths(cfg.Dirs, request.Host), links)
+	readOnly := realPaths([]string{cfg.Dirs.Config, cfg.Dirs.Approvals}, links)
+	dataAndCache := realPaths([]string{cfg.DataDir, cfg.CacheDir}, links)
+	private := privateDirs(cfg, request.Host, links)
 
 	var problems []error
-	for _, v := range p.views {
-		if v.own {
+	for _, v := range views {
+		if v.kind == launcherView {
 			continue
 		}
-		id, exists := identify(v.Source)
-		what := byPath[v.Source]
-		if what == "" && exists {
-			what = byID[id]
-		}
 		problem := ""
-		switch {
+		switch what := exposes(v.Source); {
 		case what != "":
 			problem = "would expose " + what + "; list a project directory instead, or change into one"
 		case paths.Within(v.Source, "/proc"):
 			problem = "would expose the host's processes; leave it out"
 		case !v.ReadOnly && paths.WithinAny(v.Source, readOnly):
 			problem = "is part of agent-container's own config; mount it read-only"
-		case v.Source == p.seen.Real(p.Config.DataDir) || v.Source == p.seen.Real(p.Config.CacheDir):
+		case slices.Contains(dataAndCache, v.Source):
 			problem = "is also agent-container's data or cache directory; give --data-dir and --cache-dir a subdirectory"
-		case !v.isHome && !v.ReadOnly && paths.WithinAny(v.Source, private), slices.Contains(private, v.Source):
+		case v.kind != homeView && !v.ReadOnly && paths.WithinAny(v.Source, private), slices.Contains(private, v.Source):
 			problem = "is one of agent-container's own directories; list another"
 		case v.Target == "/" || v.Target == "/dev" || paths.WithinAny(v.Target, []string{insideRoot, "/proc", "/sys"}):
 			problem = "cannot be mounted at " + v.Target + ", which the sandbox needs; choose another path"
@@ -95,26 +104,31 @@ func (p *planner) refuse() error {
 }
 
 // privateDirs hold other agents' homes, and what later runs will trust.
-func (p *planner) privateDirs() []string {
-	dirs := []string{p.Host.Local}
-	for _, data := range slices.Compact([]string{p.Config.DataDir, p.Config.Dirs.Data}) {
+func privateDirs(cfg *config.Config, facts host.Facts, links paths.Links) []string {
+	dirs := []string{facts.Local}
+	for _, data := range slices.Compact([]string{cfg.DataDir, cfg.Dirs.Data}) {
 		dirs = append(dirs, filepath.Join(data, "homes"), filepath.Join(data, "batches"), filepath.Join(data, "logs"))
 	}
-	for _, cache := range slices.Compact([]string{p.Config.CacheDir, p.Config.Dirs.Cache}) {
+	for _, cache := range slices.Compact([]string{cfg.CacheDir, cfg.Dirs.Cache}) {
 		dirs = append(dirs, filepath.Join(cache, "agents"), filepath.Join(cache, "images"), filepath.Join(cache, "guest"), filepath.Join(cache, "runs"))
 	}
-	return p.reals(dirs)
+	return realPaths(dirs, links)
+}
+
+// ownDirs lists the directories of the launcher's data.
+func ownDirs(cfg *config.Config, facts host.Facts, links paths.Links) []string {
+	return realPaths([]string{cfg.DataDir, cfg.CacheDir, cfg.Dirs.Data, cfg.Dirs.Cache, facts.Local}, links)
 }
 
 // coverOwnDirs hides the launcher's directories where a mount holds them. They are
 // created first, so that the agent cannot create them.
-func (p *planner) coverOwnDirs() {
-	cfg := p.Config
-	for _, dir := range p.reals([]string{cfg.DataDir, cfg.CacheDir, cfg.Dirs.Data, cfg.Dirs.Cache, p.Host.Local, p.home.resolved}) {
-		holds := func(v view) bool { return !v.own && v.Source != dir && paths.Within(dir, v.Source) }
-		if slices.ContainsFunc(p.views, holds) {
-			p.Dirs = append(p.Dirs, dir)
-			p.rules = append(p.rules, rule{path: dir, effect: covered, reason: "agent-container's own data"})
+func coverOwnDirs(request Request, home agentHome, views []view, links paths.Links) (out restrictions) {
+	for _, dir := range append(ownDirs(request.Config, request.Host, links), links.Real(home.dir.resolved)) {
+		holds := func(v view) bool { return v.kind != launcherView && v.Source != dir && paths.Within(dir, v.Source) }
+		if slices.ContainsFunc(views, holds) {
+			out.dirs = append(out.dirs, dir)
+			out.restrict(dir, covered, "agent-container's own data")
 		}
 	}
+	return out
 }

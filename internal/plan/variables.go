@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/host"
 )
 
 // alwaysPassed are the host variables that get in unlisted.
@@ -12,43 +13,55 @@ var alwaysPassed = []string{
 	"TERM", "COLORTERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "NO_COLOR", "TZ", "LANGUAGE", "AWS_PROFILE", "AWS_REGION",
 }
 
-func (p *planner) planVariables() error {
+// planVariables sets the variables that every run has, and then the listed ones.
+func planVariables(facts host.Facts, home string, listed map[string]string) (out additions) {
 	for _, name := range alwaysPassed {
-		if value, set := p.Host.Env[name]; set {
-			p.command.set(name, literal(value))
+		if value, set := facts.Env[name]; set {
+			out.set(name, literal(value))
 		}
 	}
-	p.command.Locale = []string{"LANG=" + cmp.Or(p.Host.Env["LANG"], "C.UTF-8")}
-	for _, category := range []string{"ALL", "CTYPE", "COLLATE", "MESSAGES", "MONETARY", "NUMERIC", "TIME"} {
-		if value := p.Host.Env["LC_"+category]; value != "" {
-			p.command.Locale = append(p.command.Locale, "LC_"+category+"="+value)
-		}
+	out.set("HOME", literal(home))
+	out.set("USER", literal(facts.User.Name))
+	out.set("LOGNAME", literal(facts.User.Name))
+	for name, value := range listed {
+		out.set(name, literal(value))
 	}
-	p.command.set("HOME", literal(p.Home))
-	p.command.set("USER", literal(p.User.Name))
-	p.command.set("LOGNAME", literal(p.User.Name))
+	return out
+}
 
+// locale lists the host's locale variables.
+func locale(env map[string]string) []string {
+	variables := []string{"LANG=" + cmp.Or(env["LANG"], "C.UTF-8")}
+	for _, category := range []string{"ALL", "CTYPE", "COLLATE", "MESSAGES", "MONETARY", "NUMERIC", "TIME"} {
+		if value := env["LC_"+category]; value != "" {
+			variables = append(variables, "LC_"+category+"="+value)
+		}
+	}
+	return variables
+}
+
+// listedVariables returns the values that env_files and env_vars give.
+func listedVariables(request Request) (map[string]string, error) {
 	var given []string
-	for _, path := range p.Config.EnvFiles {
-		if p.Unapproved {
+	for _, path := range request.Config.EnvFiles {
+		if request.Unapproved {
 			continue
 		}
 		lines, err := config.ReadEnvFile(path)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		given = append(given, lines...)
 	}
-	p.listedVariables = map[string]string{}
-	for _, variable := range append(given, p.Config.EnvVars...) {
+	listed := map[string]string{}
+	for _, variable := range append(given, request.Config.EnvVars...) {
 		name, value, hasValue := strings.Cut(variable, "=")
 		if !hasValue {
-			value, hasValue = p.Host.Env[name]
+			value, hasValue = request.Host.Env[name]
 		}
 		if hasValue {
-			p.listedVariables[name] = value
-			p.command.set(name, literal(value))
+			listed[name] = value
 		}
 	}
-	return nil
+	return listed, nil
 }

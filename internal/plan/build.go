@@ -1,0 +1,131 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/internal/hostgit"
+	"github.com/agent-container/agent-container/internal/paths"
+)
+
+// Build plans a run with the paths that ResolvePaths returned for the same request.
+func Build(request Request, resolved *ResolvedPaths) (*Plan, error) {
+	git := hostgit.Git{Programs: resolved.Programs, CacheDir: request.Host.Local, Remember: request.Remember}
+	p, err := build(request, resolved, git)
+	if err != nil {
+		return nil, err
+	}
+	p.Git = git
+	return p, nil
+}
+
+// build collects every mount, derives the rules from them, and projects the rules onto the mounts.
+func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, error) {
+	// Links are read afresh, since an approval may have taken minutes.
+	links := paths.Links{}
+	workCopy := workspaceCopy(request.Copy)
+	request.Config = workCopy.limitSettings(request.Config)
+	cfg, home := request.Config, resolved.home
+
+	// The mounts.
+	image, err := planImage(cfg.Settings, links)
+	if err != nil {
+		return nil, err
+	}
+	project := newProject(request, resolved, links)
+	dirs := workCopy.limitViews(project.views(cfg, links), project.workspace)
+	base := combine(launcherMounts(), image, additions{views: dirs}, planHome(request, home))
+	inherited := inheritTools(request, resolved.agentWritten, visibleIn(base.views), links)
+	// Inherited tools come first, so that the agent's own variables and PATH entry win.
+	mounted := combine(inherited, base, planToolbox(request, home, links))
+	repos, err := findRepositories(cfg, project, visibleIn(mounted.views), git, links)
+	if err != nil {
+		return nil, err
+	}
+	mounted = combine(mounted, planGit(request, repos, links))
+	guidance, ownInstructions, err := guidanceMounts(request, home, resolved.skills, links)
+	if err != nil {
+		return nil, err
+	}
+	views := slices.Concat(mounted.views, guidance.views)
+	if err := checkViews(request, views, resolved.agentWritten, links); err != nil {
+		return nil, err
+	}
+
+	// The rules.
+	visible := visibleIn(views)
+	limits, err := deriveRestrictions(request, resolved, project, repos, visible, links)
+	if err != nil {
+		return nil, err
+	}
+	ownData := coverOwnDirs(request, home, views, links)
+
+	// What runs inside.
+	gpu, err := planGPU(request)
+	if err != nil {
+		return nil, err
+	}
+	network, err := planNetwork(request, limits.rules, links)
+	if err != nil {
+		return nil, err
+	}
+	listed, err := listedVariables(request)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := planKeys(request, home, listed)
+	if err != nil {
+		return nil, err
+	}
+	run, err := planCommand(request, home.inside, project.workdir, keys.args, limits.rules, links)
+	if err != nil {
+		return nil, err
+	}
+	description := describeSandbox(cfg, home.inside, mounted.views, project.dirs, limits.autoRun, network.policy)
+
+	all := combine(
+		additions{notes: resolved.notes}, mounted, guidance, guidanceFiles(request, description, ownInstructions), limits.additions, ownData.additions,
+		network.additions, planVariables(request.Host, home.inside, listed), keys.additions,
+	)
+	table, err := buildMountTable(all.views, slices.Concat(limits.rules, ownData.rules), project.dirs, request.Host.Filesystems)
+	if err != nil {
+		return nil, err
+	}
+	table.mounts = workCopy.redirect(table.mounts, project.workspace, home)
+	p, err := newPlan(all, table, home, run.command)
+	if err != nil {
+		return nil, err
+	}
+	p.Home, p.Workdir, p.Workspace = home.inside, project.workdir, project.workspace
+	p.User, p.GPU = request.Host.User, gpu
+	p.Network, p.Policy, p.Publish = cfg.Network, network.policy, network.publish
+	p.GitDir, p.GitTop = repos.primary.gitDir, repos.primary.top
+	p.Watches = workCopy.limitWatches(limits.watches, home)
+	p.UsesLogin, p.SignInHint, p.NeedsTerminal = keys.usesLogin, keys.signInHint, run.needsTerminal
+	return p, nil
+}
+
+// newPlan puts together what every plan has: its mounts, files and command.
+func newPlan(all additions, table mountTable, home agentHome, run command) (*Plan, error) {
+	files := map[string]string{}
+	maps.Copy(files, all.files)
+	maps.Copy(files, table.files)
+	points := table.addMountPoints(files, all.dirs, home)
+	mounts, err := table.sorted()
+	if err != nil {
+		return nil, err
+	}
+	return &Plan{
+		Mounts: mounts, MountPoints: slices.Concat(all.mountPoints, points), Writable: table.writable,
+		Files: files, Dirs: all.dirs, Seeds: all.seeds, Setup: all.setup, Listeners: all.listeners, Notes: all.notes,
+		command: run.withEnvironment(all.variables, all.searchDirs),
+	}, nil
+}
+
+// launcherMounts are in every sandbox.
+func launcherMounts() (out additions) {
+	out.mountOwn(backend.Mount{Source: guestSource, Target: backend.GuestPath, ReadOnly: true, Reason: "the guest"})
+	out.mountOwn(backend.Mount{Source: filesSource, Target: insideFiles, ReadOnly: true, Reason: "generated files, and the host's CA bundle"})
+	return out
+}
