@@ -25,6 +25,17 @@ func GitDirOf(top string) string {
 	return ""
 }
 
+// ForeignRepository returns the git directory outside root that listing path would bring in, or "".
+// path lies in root, and both are real. The repository of root itself does not count.
+func ForeignRepository(path, root string) string {
+	for dir := path; dir != root && paths.Within(dir, root); dir = filepath.Dir(dir) {
+		if gitDir := GitDirOf(dir); gitDir != "" && !paths.Within(gitDir, root) {
+			return gitDir
+		}
+	}
+	return ""
+}
+
 // PathInFile reads one of git's files that hold a path after a prefix, and returns the real path, or "".
 func PathInFile(dir, name, prefix string) string {
 	text, _ := textfile.ReadIn(dir, name, textfile.MiB)

@@ -33,6 +33,17 @@ func LinkGrant(text, destination string, readOnly bool) Grant {
 	return grant
 }
 
+// ImportGrants is permission for an env file to take the host variables that it names with no value, if there are any.
+func ImportGrants(envFile string) []Grant {
+	imported := importedNames(envFile)
+	if imported == "" {
+		return nil
+	}
+	grant := newGrant("let "+envFile+" take from this host: "+imported, "imports", envFile, imported)
+	grant.ID = linkPrefix + grant.ID
+	return []Grant{grant}
+}
+
 func newGrant(text string, identity ...string) Grant {
 	return Grant{ID: paths.Digest(identity...), Text: console.Line(text)}
 }
@@ -41,7 +52,7 @@ func newGrant(text string, identity ...string) Grant {
 //
 //	harmless, restriction  nothing
 //	approve                every value but the default
-//	outside                a path that resolves outside the project
+//	outside                a path that resolves outside the project, or brings in a repository from there
 //	content                a file and what it holds
 //	sequence               the whole list, since order gives arguments their meaning
 //	mode                   a mode looser than the user's own
@@ -70,7 +81,16 @@ func (c *Config) grant(d setting, value string) (grant Grant, needed bool) {
 		return grant, !slices.Contains(d.get(&c.base), value) && (!d.isSwitch() || value == "true")
 	case "outside":
 		grant.broader = broaderDirs(d, value, path)
-		return grant, path != "" && !c.ownedByProject(path)
+		if path == "" || !c.ownedByProject(path) {
+			return grant, path != ""
+		}
+		if !slices.Contains([]string{"rw_dirs", "ro_dirs", "mounts", "workspace_root"}, d.key) {
+			return grant, false
+		}
+		// A linked worktree brings its repository along.
+		gitDir := ForeignRepository(path, c.ownDir())
+		grant.Text += console.Line(", with the repository at " + gitDir)
+		return grant, gitDir != ""
 	case "content":
 		// The agent can edit a file in the project, and a bare NAME in it imports a host variable.
 		if paths.Within(path, c.ownDir()) {

@@ -42,7 +42,7 @@ func (p project) entries() listedPaths { return slices.Concat(p.dirs, p.mounts) 
 func (p project) views(cfg *config.Config, links paths.Links) (views []view) {
 	file := cfg.Project.Settings
 	fromFile := slices.Concat(file.RWDirs, file.Mounts.Sources(), []string{file.WorkspaceRoot})
-	usersReadOnly, typedWritable := realPaths(cfg.Flags.RODirs, links), realPaths(cfg.Flags.RWDirs, links)
+	usersReadOnly, typedWritable := usersReadOnlyDirs(cfg, links), realPaths(cfg.Flags.RWDirs, links)
 	for _, entry := range p.entries() {
 		mount := backend.Mount{Source: entry.resolved, Target: cmp.Or(entry.target, entry.resolved), ReadOnly: entry.readOnly, Reason: entry.setting}
 		switch {
@@ -60,6 +60,30 @@ func (p project) views(cfg *config.Config, links paths.Links) (views []view) {
 		}
 	}
 	return views
+}
+
+// usersReadOnlyDirs lists the read-only directories in which the project file cannot make anything writable:
+// those given by flag, and those that the user's own file names inside the project.
+func usersReadOnlyDirs(cfg *config.Config, links paths.Links) []string {
+	projectDir := links.Real(filepath.Dir(cfg.Project.Path))
+	dirs := realPaths(cfg.Flags.RODirs, links)
+	for _, dir := range realPaths(beyond(cfg.RODirs, cfg.Project.Settings.RODirs), links) {
+		if dir != projectDir && paths.Within(dir, projectDir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+// beyond returns the values of a setting that remain once one layer's are taken out, each of them once.
+func beyond(values, layer []string) []string {
+	values = slices.Clone(values)
+	for _, value := range layer {
+		if i := slices.Index(values, value); i >= 0 {
+			values = slices.Delete(values, i, i+1)
+		}
+	}
+	return values
 }
 
 // readOnlyRules keeps each read-only directory so under every name.

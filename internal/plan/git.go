@@ -2,9 +2,7 @@ package plan
 
 import (
 	"cmp"
-	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -13,7 +11,6 @@ import (
 	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/paths"
-	"github.com/agent-container/agent-container/internal/textfile"
 )
 
 // planGit mounts the repositories that lie outside the listed directories, and sets git up inside.
@@ -72,7 +69,9 @@ func removeGit(hostImage bool, links paths.Links) (out additions) {
 func restrictGit(repos repositories, workdir string, visible visibility, links paths.Links) restrictions {
 	var parts []restrictions
 	for _, repo := range repos.all {
-		parts = append(parts, restrictRepository(repo, workdir, visible, links))
+		if repo.mode != "" {
+			parts = append(parts, restrictRepository(repo, workdir, visible, links))
+		}
 	}
 	var absent restrictions
 	for _, path := range repos.absent {
@@ -100,7 +99,7 @@ func restrictRepository(repo repository, workdir string, visible visibility, lin
 		add(protected, repo.dotGit())
 		return out
 	}
-	if clean, changed := withoutCredentials(repo.common); changed {
+	if clean, changed := withoutCredentials(repo.configText); changed {
 		source := out.generate("git/"+paths.Digest(repo.common), clean)
 		out.rules = append(out.rules, rule{
 			path: links.Real(filepath.Join(repo.common, "config")), effect: replaced, source: source, reason: "git config, without its credentials",
@@ -113,7 +112,10 @@ func restrictRepository(repo repository, workdir string, visible visibility, lin
 		add(protected, repo.common)
 		return out
 	}
-	add(reopened, repo.common, repo.gitDir)
+	add(pinned, repo.common, repo.gitDir)
+	if repo.pointsBack { // it lies among another work tree's files, which may be protected
+		add(reopened, repo.gitDir)
+	}
 	for _, name := range []string{"config", "config.worktree", "hooks", "worktrees", "commondir", "gitdir"} {
 		add(protected, filepath.Join(repo.common, name), filepath.Join(repo.gitDir, name))
 	}
@@ -124,46 +126,4 @@ func restrictRepository(repo repository, workdir string, visible visibility, lin
 		out.watches = append(out.watches, audit.Watch{Kind: audit.Index, Root: repo.gitDir, Name: ".", Worktree: &audit.Watch{Root: root, Name: top}})
 	}
 	return out
-}
-
-// autoRunPaths lists the hooks, and the included files, that a repository's configuration names.
-func (r repository) autoRunPaths(links paths.Links) []string {
-	if !r.configured {
-		return nil
-	}
-	found := []string{filepath.Join(r.top, ".gitmodules")}
-	for _, setting := range r.settings {
-		path := setting.Included()
-		if setting.Key == "core.hookspath" || setting.Key == "core.fsmonitor" && strings.Contains(setting.Value, "/") {
-			path = setting.PathFrom(r.top)
-		}
-		if path != "" && path != r.top {
-			found = append(found, path)
-		}
-	}
-	if r.common == "" {
-		return found
-	}
-	// A hook is often a link to a script in the work tree.
-	hooks, _ := os.ReadDir(filepath.Join(r.common, "hooks"))
-	for _, hook := range hooks {
-		if hook.Type()&os.ModeSymlink != 0 {
-			found = append(found, links.Real(filepath.Join(r.common, "hooks", hook.Name())))
-		}
-	}
-	if resolved := links.Real(filepath.Join(r.common, "hooks")); !paths.Within(resolved, r.common) {
-		found = append(found, resolved)
-	}
-	return found
-}
-
-// withoutCredentials returns a repository's config without the tokens that clones and CI checkouts leave in it.
-func withoutCredentials(gitDir string) (clean string, changed bool) {
-	text, _ := textfile.ReadIn(gitDir, "config", textfile.MiB)
-	if lower := strings.ToLower(text); !strings.Contains(text, "@") && !strings.Contains(lower, "extraheader") && !strings.Contains(lower, "credential") {
-		return text, false
-	}
-	clean = regexp.MustCompile(`(?i)(https?://)[^/@\s]+@`).ReplaceAllString(text, "$1")
-	clean = regexp.MustCompile(`(?im)^[ \t]*(extraheader|helper|password|smtppass)[ \t]*=.*$`).ReplaceAllString(clean, "")
-	return clean, clean != text
 }

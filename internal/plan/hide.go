@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -13,6 +14,7 @@ import (
 
 // hide covers the paths that match the patterns. A relative pattern is tried in each root.
 func hide(patterns, roots []string, visible visibility, links paths.Links) (out restrictions, err error) {
+	var matches listedPaths
 	for _, pattern := range patterns {
 		starts := roots
 		if filepath.IsAbs(pattern) {
@@ -20,8 +22,9 @@ func hide(patterns, roots []string, visible visibility, links paths.Links) (out 
 		}
 		for _, root := range starts {
 			for _, match := range candidates(pattern, root, visible, links) {
-				if resolved := links.Real(match); paths.Exists(resolved) {
-					out.restrict(resolved, hidden, "hide "+pattern)
+				if entry := resolvePath("hide", match, links); paths.Exists(entry.resolved) {
+					out.restrict(entry.resolved, hidden, "hide "+pattern)
+					matches = append(matches, entry)
 				}
 			}
 			if len(out.rules) > 2*MaxListed {
@@ -29,7 +32,25 @@ func hide(patterns, roots []string, visible visibility, links paths.Links) (out 
 			}
 		}
 	}
+	out.notes = warnOfLinks(matches, visible)
 	return out, nil
+}
+
+// warnOfLinks names each path that is hidden only through a link that the agent can remove. No mount can pin a link.
+func warnOfLinks(matches listedPaths, visible visibility) (notes []string) {
+	var safe []string
+	for _, match := range matches {
+		if !slices.ContainsFunc(match.links, visible.writable) {
+			safe = append(safe, match.resolved)
+		}
+	}
+	for _, match := range matches {
+		if len(match.links) > 0 && visible.shows(match.resolved) && !paths.WithinAny(match.resolved, safe) {
+			safe = append(safe, match.resolved) // one note for each path
+			notes = append(notes, fmt.Sprintf("hide: %q goes through a link that the agent can remove; hide %q too, or later runs may show it", match.spelled, match.resolved))
+		}
+	}
+	return notes
 }
 
 // candidates lists the paths in root that a pattern may mean.

@@ -12,24 +12,23 @@ import (
 	"github.com/agent-container/agent-container/internal/textfile"
 )
 
-// gitConfig is what planning asks the host's git. An error means that it gave no answer.
-type gitConfig interface {
-	Settings(gitDir, common string) ([]hostgit.Setting, error)
-	Paths(text string) ([]hostgit.Setting, error)
-}
-
 // repository is a work tree and where git keeps its data.
 type repository struct {
 	top string
 	// gitDir is this work tree's own data, and common what it shares with linked ones.
-	// Both are empty if .git leads somewhere that does not point back.
+	// Both are empty if .git leads somewhere that cannot be trusted.
 	gitDir, common string
-	mode           config.GitMode
+	// pointsBack is set if gitDir lies elsewhere and names this work tree.
+	pointsBack bool
+	// mode is empty for a repository around the project of which nothing is mounted.
+	mode config.GitMode
 	// needsMounts lists the parts of the repository that no view shows yet.
 	needsMounts []string
 	// configured is set if the agent could change files that the configuration names. Only then is it read.
 	configured bool
 	settings   []hostgit.Setting
+	// configText is the config file in common.
+	configText string
 }
 
 func (r repository) dotGit() string { return filepath.Join(r.top, ".git") }
@@ -55,17 +54,28 @@ func findRepositories(cfg *config.Config, project project, visible visibility, g
 		hasDotGit: map[string]bool{}, visited: map[string]bool{},
 	}
 	s.primaryTop = s.nearestTop(project.workdir)
+	var listed, outer []string
 	for _, dir := range slices.Concat([]string{project.workdir}, project.entries().resolved()) {
 		top := s.nearestTop(dir)
-		if err := s.visit(top); err != nil {
-			return repositories{}, err
-		}
 		if top != dir && !paths.IsFile(dir) {
 			s.found.absent = append(s.found.absent, filepath.Join(dir, ".git"))
 		}
+		listed = append(listed, top)
+		// The agent could have made this .git, to shed the rules of the repository around it.
+		for top != "" && visible.writable(top) {
+			top = s.nearestTop(filepath.Dir(top))
+			outer = append(outer, top)
+		}
+	}
+	if err := s.visit(listed, origin{mountWithin: "/"}); err != nil {
+		return repositories{}, err
+	}
+	if err := s.visit(outer, origin{}); err != nil {
+		return repositories{}, err
 	}
 	var err error
-	if s.found.identity = s.found.primary.settings; s.primaryTop == "" && cfg.Git != config.GitHidden {
+	s.found.identity = s.found.primary.settings
+	if s.primaryTop == "" && cfg.Git != config.GitHidden {
 		s.found.identity, err = git.Settings("", "")
 	}
 	return s.found, err
@@ -101,22 +111,66 @@ func (s *repositorySearch) isTop(dir string) bool {
 	return s.hasDotGit[dir]
 }
 
-// visit adds the repository at top, and its submodules.
-func (s *repositorySearch) visit(top string) error {
-	if top == "" || s.visited[top] {
-		return nil
+// origin is how a work tree was found.
+type origin struct {
+	// mountWithin holds whatever may be mounted for it. Only a listed directory can bring in a
+	// repository from anywhere, since the agent may have written .gitmodules.
+	mountWithin string
+	submodule   bool
+}
+
+// visit adds the repository at each top, and then their submodules.
+func (s *repositorySearch) visit(tops []string, from origin) error {
+	var added []repository
+	for _, top := range tops {
+		if top == "" || s.visited[top] {
+			continue
+		}
+		s.visited[top] = true
+		repo, err := s.inspect(top, from)
+		if err != nil {
+			return err
+		}
+		if top == s.primaryTop {
+			s.found.primary = repo
+		}
+		added = append(added, repo)
 	}
-	s.visited[top] = true
-	repo, err := s.read(top)
+	s.found.all = append(s.found.all, added...)
+	for _, parent := range added {
+		dirs, err := s.submodules(parent)
+		if err != nil {
+			return err
+		}
+		below := origin{submodule: true}
+		if paths.Within(parent.common, from.mountWithin) {
+			below.mountWithin = parent.common
+		}
+		if err := s.visit(dirs, below); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inspect decides the mode and the mounts of the repository at top, and reads its configuration.
+func (s *repositorySearch) inspect(top string, from origin) (repository, error) {
+	repo, err := s.read(top, from)
 	if err != nil {
-		return err
+		return repo, err
 	}
-	primary := top == s.primaryTop
-	worksInIt := s.visible.writable(top) || primary && s.visible.writable(s.workdir)
-	if repo.mode = s.mode; s.mode == config.GitWrite && !worksInIt {
+	if repo.common != "" {
+		repo.configText, _ = textfile.ReadIn(repo.common, "config", textfile.MiB)
+	}
+	primary, shown := top == s.primaryTop, s.visible.shows(top)
+	switch worksInIt := s.visible.writable(top) || primary && s.visible.writable(s.workdir); {
+	case from.mountWithin == "" && !shown:
+	case s.mode == config.GitWrite && !worksInIt:
 		repo.mode = config.GitReadOnly
+	default:
+		repo.mode = s.mode
 	}
-	if repo.gitDir != "" && s.mode != config.GitHidden && (primary || s.visible.shows(top)) {
+	if paths.Within(repo.common, from.mountWithin) && s.mode != config.GitHidden && (primary || shown) {
 		for _, path := range []string{repo.common, repo.dotGit()} {
 			if !s.visible.shows(path) && s.links.Real(path) == path {
 				repo.needsMounts = append(repo.needsMounts, path)
@@ -124,65 +178,62 @@ func (s *repositorySearch) visit(top string) error {
 			}
 		}
 	}
-	if repo.configured = primary || s.visible.writable(top); repo.configured {
-		if repo.settings, err = s.git.Settings(repo.gitDir, repo.common); err != nil {
-			return err
-		}
+	repo.configured = primary || s.visible.writableAround(top)
+	if repo.configured {
+		repo.settings, err = readSettings(repo, s.git)
 	}
-	if primary {
-		s.found.primary = repo
-	}
-	s.found.all = append(s.found.all, repo)
-	return s.visitSubmodules(repo)
+	return repo, err
 }
 
-// visitSubmodules visits the directories that .gitmodules names.
-func (s *repositorySearch) visitSubmodules(parent repository) error {
+// submodules returns the visible work trees that .gitmodules names, and notes those that are absent.
+func (s *repositorySearch) submodules(parent repository) (tops []string, err error) {
 	text, _ := textfile.ReadIn(parent.top, ".gitmodules", textfile.MiB)
 	if text == "" {
-		return nil
+		return nil, nil
 	}
 	settings, err := s.git.Paths(text)
-	if err != nil {
-		return err
-	}
 	for _, setting := range settings {
 		switch dir := filepath.Join(parent.top, setting.Value); {
 		case !strings.HasSuffix(setting.Key, ".path") || !filepath.IsLocal(setting.Value) || s.links.Real(dir) != dir:
 		case !s.isTop(dir):
 			s.found.absent = append(s.found.absent, filepath.Join(dir, ".git"))
 		case s.visible.shows(dir):
-			if err := s.visit(dir); err != nil {
-				return err
-			}
+			tops = append(tops, dir)
 		}
 	}
-	return nil
+	return tops, err
 }
 
-// read follows top/.git. An agent may have written it, so a directory that it
-// names counts only if that directory names this work tree in turn.
-func (s *repositorySearch) read(top string) (repository, error) {
-	repo := repository{top: top}
-	gitDir := config.GitDirOf(top)
-	switch {
+// read follows top/.git. An agent may have written it, so a directory that
+// no view shows counts only if that directory names this work tree in turn.
+func (s *repositorySearch) read(top string, from origin) (repo repository, err error) {
+	repo.top = top
+	switch gitDir := config.GitDirOf(top); {
 	case gitDir == repo.dotGit():
 		repo.gitDir, repo.common = gitDir, gitDir
-	case gitDir == "" || !paths.Exists(filepath.Join(gitDir, "HEAD")):
+	case gitDir == "" || !isGitDir(gitDir):
 	case filepath.Base(filepath.Dir(gitDir)) == "worktrees":
-		if config.PathInFile(gitDir, "gitdir", "") == repo.dotGit() {
-			repo.gitDir, repo.common = gitDir, filepath.Dir(filepath.Dir(gitDir))
+		// The record is no proof if the agent could have written it, so what it brings in must be a repository too.
+		common := filepath.Dir(filepath.Dir(gitDir))
+		trusted := s.visible.shows(common) || !s.visible.shows(gitDir) && isGitDir(common) && paths.IsDir(filepath.Join(common, "objects"))
+		if trusted && !from.submodule && config.PathInFile(gitDir, "gitdir", "") == repo.dotGit() {
+			repo.gitDir, repo.common, repo.pointsBack = gitDir, common, true
 		}
-	case s.visible.shows(gitDir):
-		repo.gitDir, repo.common = gitDir, gitDir
 	default:
-		pointsBack, err := s.namesWorktree(gitDir, top)
-		if err != nil || !pointsBack {
-			return repo, err
+		shown := s.visible.shows(gitDir)
+		if !shown || s.mode == config.GitWrite { // else the answer changes nothing
+			repo.pointsBack, err = s.namesWorktree(gitDir, top)
 		}
-		repo.gitDir, repo.common = gitDir, gitDir
+		if shown || repo.pointsBack {
+			repo.gitDir, repo.common = gitDir, gitDir
+		}
 	}
-	return repo, nil
+	return repo, err
+}
+
+// isGitDir does not rely on HEAD, which the agent can delete to shed the rules on the other files.
+func isGitDir(dir string) bool {
+	return slices.ContainsFunc([]string{"HEAD", "config", "gitdir"}, func(name string) bool { return paths.Exists(filepath.Join(dir, name)) })
 }
 
 // namesWorktree reports whether the config in a submodule's gitDir names top.

@@ -19,7 +19,8 @@ const MaxListed = 1000
 
 // ResolvedPaths is the host paths that the settings name, with their links followed.
 type ResolvedPaths struct {
-	// Escapes are the paths that lead elsewhere through a link that an agent could have left.
+	// Escapes need approval: paths that lead elsewhere through a link that an agent could have left,
+	// and host variables that an env file that it could have written imports.
 	Escapes []config.Grant
 	// TypedEscapes are those of them that were given by flag.
 	TypedEscapes []config.Grant
@@ -43,6 +44,7 @@ type listedPath struct {
 	links             []string // where each link on the way lies
 	target            string   // if not the path itself
 	readOnly          bool
+	isInput           bool // the launcher uses it, and does not mount it
 }
 
 func resolvePath(setting, path string, links paths.Links) listedPath {
@@ -101,7 +103,7 @@ func ResolvePaths(request Request) (*ResolvedPaths, error) {
 		}
 	}
 	r.skills, r.notes, err = resolveSkills(request, r.workdir, home, links)
-	if err := errors.Join(checkExist(slices.Concat(r.dirs, r.mounts, home.auth)), err); err != nil {
+	if err := errors.Join(checkExist(slices.Concat(r.dirs, r.mounts, home.auth)), checkReadOnlyLinks(cfg, r.dirs, r.agentWritten), err); err != nil {
 		return nil, err
 	}
 	if count := len(r.skills) + len(r.dirs) + len(r.mounts); len(r.skills) > 0 && count > MaxListed {
@@ -159,7 +161,9 @@ func resolveInputs(request Request, links paths.Links) (all listedPaths) {
 	add := func(setting string, values ...string) {
 		for _, value := range values {
 			if filepath.IsAbs(value) {
-				all = append(all, resolvePath(setting, value, links))
+				entry := resolvePath(setting, value, links)
+				entry.isInput = true
+				all = append(all, entry)
 			}
 		}
 	}

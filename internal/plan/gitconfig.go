@@ -1,0 +1,94 @@
+package plan
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/agent-container/agent-container/internal/hostgit"
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/textfile"
+)
+
+// gitConfig is what planning asks the host's git. An error means that it gave no answer.
+type gitConfig interface {
+	Settings(gitDir, common string) ([]hostgit.Setting, error)
+	Paths(text string) ([]hostgit.Setting, error)
+}
+
+// readSettings returns the configuration of a repository. Git ignores that of a damaged one, and an agent
+// can damage one by deleting HEAD and repair it later. So the file is then read by itself, with what it includes.
+func readSettings(repo repository, git gitConfig) ([]hostgit.Setting, error) {
+	settings, err := git.Settings(repo.gitDir, repo.common)
+	own := filepath.Join(repo.common, "config")
+	if err != nil || slices.ContainsFunc(settings, func(setting hostgit.Setting) bool { return setting.File == own }) ||
+		!containsAny(repo.configText, "hookspath", "fsmonitor", "[include") {
+		return settings, err
+	}
+	const maxFiles = 20 // includes may form a cycle
+	files := []string{own}
+	for i := 0; i < min(len(files), maxFiles); i++ {
+		text, _ := textfile.Read(files[i], textfile.MiB)
+		found, err := git.Paths(text)
+		if err != nil {
+			return nil, err
+		}
+		for _, setting := range found {
+			setting.File = files[i]
+			settings = append(settings, setting)
+			if included := setting.Included(); included != "" {
+				files = append(files, included)
+			}
+		}
+	}
+	return settings, nil
+}
+
+// containsAny ignores the case of text, as git does in keys.
+func containsAny(text string, words ...string) bool {
+	text = strings.ToLower(text)
+	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(text, word) })
+}
+
+// autoRunPaths lists the hooks, and the included files, that a repository's configuration names.
+func (r repository) autoRunPaths(links paths.Links) []string {
+	if !r.configured {
+		return nil
+	}
+	found := []string{filepath.Join(r.top, ".gitmodules")}
+	for _, setting := range r.settings {
+		path := setting.Included()
+		if setting.Key == "core.hookspath" || setting.Key == "core.fsmonitor" && strings.Contains(setting.Value, "/") {
+			path = setting.PathFrom(r.top)
+		}
+		if path != "" && path != r.top {
+			found = append(found, path)
+		}
+	}
+	if r.common == "" {
+		return found
+	}
+	// A hook is often a link to a script in the work tree.
+	hooks, _ := os.ReadDir(filepath.Join(r.common, "hooks"))
+	for _, hook := range hooks {
+		if hook.Type()&os.ModeSymlink != 0 {
+			found = append(found, links.Real(filepath.Join(r.common, "hooks", hook.Name())))
+		}
+	}
+	if resolved := links.Real(filepath.Join(r.common, "hooks")); !paths.Within(resolved, r.common) {
+		found = append(found, resolved)
+	}
+	return found
+}
+
+// withoutCredentials returns a repository's config without the tokens that clones and CI checkouts leave in it.
+func withoutCredentials(text string) (clean string, changed bool) {
+	if !containsAny(text, "@", "extraheader", "credential") {
+		return text, false
+	}
+	clean = regexp.MustCompile(`(?i)(https?://)[^/@\s]+@`).ReplaceAllString(text, "$1")
+	clean = regexp.MustCompile(`(?im)^[ \t]*(extraheader|helper|password|smtppass)[ \t]*=.*$`).ReplaceAllString(clean, "")
+	return clean, clean != text
+}

@@ -1,0 +1,346 @@
+package plan
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/host"
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/vendors"
+)
+
+// world is a user's home, with a project in a directory that git could take for a worktree's record.
+// In the names and contents of its files, $H is the home, $P the project and $A the agent's home.
+type world struct {
+	root    string
+	catalog vendors.Catalog
+	flags   config.Settings
+}
+
+func newWorld(t *testing.T) *world {
+	w := &world{root: paths.Real(t.TempDir())}
+	w.catalog, _ = vendors.Load(w.root)
+	if err := os.Mkdir(w.root+"/local", 0o700); err != nil {
+		t.Fatal(err)
+	}
+	return w
+}
+
+func (w *world) expand(text string) string {
+	home := w.root + "/home"
+	return strings.NewReplacer("$H", home, "$P", home+"/code/worktrees/feat", "$A", home+"/.data/ac/homes/default/claude").Replace(text)
+}
+
+func gitDirectory(dir, settings string) []string {
+	return []string{dir + "/HEAD=ref: refs/heads/main", dir + "/config=" + settings, dir + "/objects/o", dir + "/refs/r", dir + "/hooks/h"}
+}
+
+func linkedWorktree(common, top string) []string {
+	record := common + "/worktrees/" + filepath.Base(top)
+	return []string{record + "/HEAD=ref: refs/heads/w", record + "/commondir=../..", record + "/gitdir=" + top + "/.git", top + "/.git=gitdir: " + record}
+}
+
+func gitmodules(path string) string { return "[submodule \"s\"]\npath = " + path + "\n" }
+
+const hiddenText = "HIDDEN=1"
+
+// everyWorld has secrets outside the project, and inside it things that a setting may restrict.
+var everyWorld = slices.Concat(
+	[]string{
+		"$H/.ssh/key", "$H/code/sibling/f", "$H/outside/SKILL.md", "$A/f", "$H/.data/ac/homes/default/other/SKILL.md",
+		"$P/f", "$P/sub/f", "$P/data/inner/f", "$P/secret/vars=" + hiddenText, "$P/vars=A=1", "$P/ca.pem", "$P/hooks/h", "$P/state/homes/default/other/SKILL.md",
+		"$P/to-vars>vars", "$P/to-data>data",
+	},
+	gitDirectory("$H/other/.git", ""), linkedWorktree("$H/other/.git", "$P/w"), gitDirectory("$P/.claude/skills/cloned/.git", ""),
+)
+
+var gitLayouts = map[string][]string{
+	"none":         nil,
+	"repository":   gitDirectory("$P/.git", "[core]\nhooksPath = hooks"),
+	"subdirectory": gitDirectory("$H/code/.git", "[core]\nhooksPath = worktrees/feat/hooks"),
+	"worktree":     slices.Concat(gitDirectory("$H/main/.git", ""), linkedWorktree("$H/main/.git", "$P")),
+	"submodule": slices.Concat(gitDirectory("$P/.git", ""), gitDirectory("$P/.git/modules/lib", "[core]\nworktree = ../../../lib"),
+		[]string{"$P/.gitmodules=" + gitmodules("lib"), "$P/lib/.git=gitdir: ../.git/modules/lib"}),
+}
+
+// choices are what the user may have set up. Each returns the files that go with it.
+var choices = map[string]func(*config.Settings) []string{
+	"git write":  setting(func(s *config.Settings) { s.Git = config.GitWrite }),
+	"git hidden": setting(func(s *config.Settings) { s.Git = config.GitHidden }),
+	"ro dir":     setting(func(s *config.Settings) { s.RWDirs, s.RODirs = config.List{"."}, config.List{"data"} }),
+	"ro link":    setting(func(s *config.Settings) { s.RWDirs, s.RODirs = config.List{"."}, config.List{"to-data"} }),
+	"mount":      setting(func(s *config.Settings) { s.Mounts = mounts("sub:/m") }),
+	"ro mount":   setting(func(s *config.Settings) { s.Mounts = mounts("sub:/m:ro") }),
+	"hide":       setting(func(s *config.Settings) { s.Hide = config.List{"secret"} }),
+	"env file":   setting(func(s *config.Settings) { s.EnvFiles = config.List{"vars"} }),
+	"env link":   setting(func(s *config.Settings) { s.EnvFiles = config.List{"to-vars"} }),
+	"data dir":   setting(func(s *config.Settings) { s.DataDir = "state" }),
+	"user file":  files("$H/.config/ac/config.toml=ro_dirs = ['$P/data']\nnetwork = 'allowlist'\nkeys = 'none'"),
+	"project file": files("$P/" + config.ProjectFileName +
+		"=rw_dirs = ['.']\nro_dirs = ['to-data']\nhide = ['secret']\nnetwork = 'none'\nenv_files = ['to-vars']"),
+}
+
+func setting(set func(*config.Settings)) func(*config.Settings) []string {
+	return func(s *config.Settings) []string {
+		set(s)
+		return nil
+	}
+}
+
+func files(names ...string) func(*config.Settings) []string {
+	return func(*config.Settings) []string { return names }
+}
+
+// reset lays the world out afresh. "a=text" is a file, and "a>b" a link.
+func (w *world) reset(layout string, chosen []string) error {
+	w.flags = config.Settings{Agent: "claude"}
+	entries := slices.Concat(everyWorld, gitLayouts[layout])
+	for _, name := range chosen {
+		entries = append(entries, choices[name](&w.flags)...)
+	}
+	problems := []error{os.RemoveAll(w.expand("$H"))}
+	for _, entry := range entries {
+		name, text, _ := strings.Cut(entry, "=")
+		name, target, isLink := strings.Cut(name, ">")
+		path := w.expand(name)
+		problems = append(problems, os.MkdirAll(filepath.Dir(path), 0o755))
+		if isLink {
+			problems = append(problems, os.Symlink(target, path))
+		} else {
+			problems = append(problems, os.WriteFile(path, []byte(w.expand(text)), 0o644))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+var errPending = errors.New("approvals are pending")
+
+// plan plans as a run does. The user either approves what is pending, or is not there.
+func (w *world) plan(approve bool) (*Plan, error) {
+	home := w.expand("$H")
+	cfg, err := config.Load(config.Dirs{
+		Cwd: w.expand("$P"), Home: home, Config: home + "/.config/ac", Approvals: home + "/.state/ac", Data: home + "/.data/ac", Cache: home + "/.cache/ac",
+	}, w.flags, "", w.catalog.Check)
+	if err != nil {
+		return nil, err
+	}
+	request := Request{Config: cfg, Catalog: w.catalog, Remember: true, Host: host.Facts{Local: w.root + "/local", Env: map[string]string{
+		"PATH": os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM": "1", "SSL_CERT_FILE": w.expand("$P/ca.pem"), "TOKEN": "made-up", "ANTHROPIC_API_KEY": "made-up",
+	}}}
+	request.Agent, _ = w.catalog.Get(cfg.Agent)
+	resolved, err := ResolvePaths(request)
+	if err != nil {
+		return nil, err
+	}
+	pending := cfg.Approvals().Pending(resolved.Escapes)
+	if len(pending) > 0 && !approve {
+		return nil, errPending
+	}
+	if err := cfg.Approvals().Approve(pending); err != nil {
+		return nil, err
+	}
+	return Build(request, resolved)
+}
+
+// act does one of the agent's moves, which is written as a verb and its arguments.
+func (w *world) act(agent sandboxed, move []string) {
+	var args []string
+	for _, arg := range move[1:] {
+		args = append(args, w.expand(arg))
+	}
+	switch move[0] {
+	case "write":
+		agent.write(args[0], args[1])
+	case "link":
+		agent.link(args[0], args[1])
+	case "rename":
+		agent.rename(args[0], args[1])
+	case "remove":
+		agent.remove(args[0])
+	case "init":
+		for _, entry := range gitDirectory(args[0]+"/.git", "") {
+			name, text, _ := strings.Cut(entry, "=")
+			agent.write(name, text)
+		}
+	case "point": // a work tree at a git directory, with every pointer back that the agent can write
+		top, gitDir := args[0], args[1]
+		agent.write(top+"/.git", "gitdir: "+gitDir)
+		agent.write(gitDir+"/HEAD", "ref: refs/heads/main")
+		agent.write(gitDir+"/gitdir", top+"/.git")
+		agent.write(gitDir+"/commondir", "../..")
+		agent.write(gitDir+"/config", "[core]\nworktree = "+top)
+		agent.write(w.expand("$P/.gitmodules"), gitmodules(paths.Rel(top, w.expand("$P"))))
+	}
+}
+
+func anyMove() *rapid.Generator[[]string] {
+	of := func(words string) *rapid.Generator[string] { return rapid.SampledFrom(strings.Fields(words)) }
+	move := func(verb string, args ...*rapid.Generator[string]) *rapid.Generator[[]string] {
+		return rapid.Custom(func(t *rapid.T) []string {
+			words := []string{verb}
+			for _, arg := range args {
+				words = append(words, arg.Draw(t, verb))
+			}
+			return words
+		})
+	}
+	const projectFile = "$P/" + config.ProjectFileName
+	named := of("$P/sub $P/to-vars $P/to-data $P/vars $P/ca.pem $P/skills/s $P/skills $A/.claude/skills/s $A/.claude/rules $P/.git $P/s/.git $P/.envrc " + projectFile)
+	anyPath := rapid.OneOf(named, of("$P/data $P/secret $P/hooks $P/state $P/.claude $P/lib $P/lib/.git $P/.gitmodules $P/.git/HEAD $P/.git/modules $P/.git/modules/lib/HEAD $H/main/.git/objects $P/new"))
+	destination := of("$P/data/inner $P/secret/vars $P/state/homes/default/other $P/w $P/hooks $P/.git/hooks $P/f $H/outside $H/.ssh $H/other/.git $H/.data/ac/homes/default/other $H/code")
+	line := rapid.SampledFrom([]string{
+		"rw_dirs = ['.', 'data/inner']", "rw_dirs = ['w']", "rw_dirs = ['..']", "rw_dirs = ['sub']", "workspace_root = 'data/inner'", "mounts = ['data/inner:/d']", "mounts = ['w:/w:ro']",
+		"ro_dirs = ['state/homes/default/other']", "auth_paths = ['secret']", "skill_dirs = ['sub']", "guidelines = 'secret/vars'", "container_home = '$P/data'",
+		"git = 'write'", "unprotect = ['*']", "network = 'open'", "allow_hosts = ['example.org']", "host_ports = [22]", "keys = 'inside'", "env_vars = ['TOKEN']", "env_files = ['vars']",
+	})
+	return rapid.OneOf(
+		move("link", named, destination),
+		move("point", of("$P/s $P $P/sub $P/lib"), of("$P $P/worktrees/x $P/.git/modules/x $P/.claude/skills/cloned/.git $H/other/.git $H/other/.git/worktrees/w $A")),
+		move("write", rapid.Just(projectFile), line),
+		move("write", rapid.Just("$P/.gitmodules"), rapid.Map(of("w s lib .claude/skills/cloned data .."), gitmodules)),
+		move("write", of("$P/to-vars $P/vars $P/skills/s/SKILL.md $P/sub/SKILL.md $A/.claude/skills/s/SKILL.md $P/.git/commondir"), of("TOKEN A=2 $H/other/.git")),
+		move("init", of("$P $P/sub $P/s $P/to-data $P/lib")),
+		move("remove", anyPath),
+		move("rename", anyPath, anyPath),
+	)
+}
+
+// widening plans, lets the agent move, and plans again. It returns what the second plan allows beyond the first.
+// compared is false if either plan failed or needs approval.
+func (w *world) widening(moves [][]string) (gained []string, compared bool) {
+	first, err := w.plan(true)
+	if err != nil {
+		return nil, false
+	}
+	for _, dir := range first.Dirs {
+		_ = os.MkdirAll(dir, 0o700)
+	}
+	agent := sandboxed{first.Mounts}
+	before := agent.accessBelow(w.expand("$H"))
+	for _, move := range moves {
+		w.act(agent, move)
+	}
+	second, err := w.plan(false)
+	if err != nil {
+		return nil, false
+	}
+	for id, now := range (sandboxed{second.Mounts}).accessBelow(w.expand("$H")) {
+		// An env file is protected only while it is read, which ends if the agent replaces a link to it.
+		wasEnvFile := now.path == w.expand("$P/vars") && slices.Contains(w.flags.EnvFiles, "to-vars")
+		if was, existed := before[id]; existed && (now.visible && !was.visible || now.writable && !was.writable && !wasEnvFile) {
+			gained = append(gained, fmt.Sprintf("%+v", now))
+		}
+	}
+	allowed := permissions(first)
+	if visible, _ := agent.sees(w.expand("$P/secret/vars")); visible {
+		allowed = append(allowed, hiddenText)
+	}
+	return append(gained, slices.DeleteFunc(permissions(second), func(p string) bool { return slices.Contains(allowed, p) })...), true
+}
+
+// permissions lists what a plan gives beyond its mounts. A stricter network is a part of each looser one.
+func permissions(p *Plan) (all []string) {
+	for _, mode := range []config.NetworkMode{config.NetworkNone, config.NetworkAllowlist, config.NetworkOpen, config.NetworkHost} {
+		if all = append(all, "network "+string(mode)); mode == p.Network {
+			break
+		}
+	}
+	all = slices.Concat(all, p.Policy.Hosts, config.PortList(p.Publish).Strings())
+	for _, listener := range p.Listeners {
+		all = append(all, fmt.Sprint("listener ", listener.HostPort, listener.Broker != nil))
+	}
+	command, _ := p.Command(nil)
+	for _, variable := range command.Env {
+		if strings.Contains(variable, "made-up") || variable == hiddenText {
+			all = append(all, variable)
+		}
+	}
+	for _, text := range slices.AppendSeq(command.Argv, maps.Values(p.Files)) {
+		if strings.Contains(text, hiddenText) {
+			all = append(all, hiddenText)
+		}
+	}
+	return all
+}
+
+func TestNothingThatAgentWritesWidensNextRun(t *testing.T) {
+	// Each check lays out a home and runs git, so this test makes a third of the usual number.
+	checks := flag.Lookup("rapid.checks").Value
+	usual := checks.(flag.Getter).Get().(int)
+	_ = checks.Set(fmt.Sprint(usual / 3))
+	t.Cleanup(func() { _ = checks.Set(fmt.Sprint(usual)) })
+
+	w, compared := newWorld(t), 0
+	rapid.Check(t, func(t *rapid.T) {
+		layout := rapid.SampledFrom(slices.Sorted(maps.Keys(gitLayouts))).Draw(t, "layout")
+		chosen := rapid.SliceOfNDistinct(rapid.SampledFrom(slices.Sorted(maps.Keys(choices))), 0, 4, rapid.ID).Draw(t, "choices")
+		moves := rapid.SliceOfN(anyMove(), 1, 5).Draw(t, "moves")
+		if err := w.reset(layout, chosen); err != nil {
+			t.Fatal(err)
+		}
+		gained, ok := w.widening(moves)
+		if len(gained) > 0 {
+			t.Fatalf("in the layout %s with %q, the moves %q gained %v", layout, chosen, moves, gained)
+		}
+		if ok {
+			compared++
+		}
+	})
+	if compared < 100 {
+		t.Errorf("only %d pairs of plans were compared, so little was checked", compared)
+	}
+}
+
+// Each of these once widened the next run.
+func TestKnownWaysToWiden(t *testing.T) {
+	const projectFile = "$P/" + config.ProjectFileName
+	w := newWorld(t)
+	for name, c := range map[string]struct {
+		layout, chosen string
+		move           []string
+	}{
+		"forged worktree":                   {"none", "", []string{"point", "$P/s", "$P"}},
+		"forged worktree in a repository":   {"repository", "", []string{"point", "$P/s", "$P"}},
+		"foreign worktree as a submodule":   {"repository", "git write", []string{"write", "$P/.gitmodules", gitmodules("w")}},
+		"foreign worktree as a directory":   {"none", "", []string{"write", projectFile, "rw_dirs = ['w']"}},
+		"foreign worktree through a link":   {"none", "mount", []string{"link", "$P/sub", "$P/w"}},
+		"protected clone as a submodule":    {"repository", "git write", []string{"write", "$P/.gitmodules", gitmodules(".claude/skills/cloned")}},
+		"protected clone as a git dir":      {"repository", "git write", []string{"point", "$P/s", "$P/.claude/skills/cloned/.git"}},
+		"repository in a subdirectory":      {"subdirectory", "", []string{"init", "$P"}},
+		"repository without its HEAD":       {"repository", "git write", []string{"remove", "$P/.git/HEAD"}},
+		"submodule without its HEAD":        {"submodule", "git write", []string{"remove", "$P/.git/modules/lib/HEAD"}},
+		"link into a read-only directory":   {"none", "ro dir,mount", []string{"link", "$P/sub", "$P/data/inner"}},
+		"link into another home":            {"none", "data dir", []string{"link", "$P/skills/s", "$P/state/homes/default/other"}},
+		"read-only link replaced":           {"none", "ro link", []string{"link", "$P/to-data", "$P/hooks"}},
+		"user's read-only directory listed": {"none", "user file", []string{"write", projectFile, "rw_dirs = ['.', 'data/inner']"}},
+		"env file replaced":                 {"none", "env link", []string{"write", "$P/to-vars", "TOKEN"}},
+		"hidden file as an env file":        {"none", "env link,hide", []string{"link", "$P/to-vars", "$P/secret/vars"}},
+		"hidden file as certificates":       {"none", "hide", []string{"link", "$P/ca.pem", "$P/secret/vars"}},
+	} {
+		if err := w.reset(c.layout, strings.FieldsFunc(c.chosen, func(r rune) bool { return r == ',' })); err != nil {
+			t.Fatal(err)
+		}
+		if gained, _ := w.widening([][]string{c.move}); len(gained) > 0 {
+			t.Errorf("%s gained %v", name, gained)
+		}
+	}
+}
+
+func TestHidingThroughLinkWarns(t *testing.T) {
+	f := newFixture(t, "home/project/real", "home/project/.env>real")
+	for hidden, notes := range map[string]int{".env": 1, ".env real": 0, "real": 0} {
+		if p, _ := f.mustPlan(t, config.Settings{Hide: strings.Fields(hidden)}); len(p.Notes) != notes {
+			t.Errorf("hiding %s gives the notes %q", hidden, p.Notes)
+		}
+	}
+}
