@@ -29,7 +29,7 @@ func readSettings(repo repository, git gitConfig) ([]hostgit.Setting, error) {
 	}
 	const maxFiles = 20 // includes may form a cycle
 	files := []string{own}
-	for i := 0; i < min(len(files), maxFiles); i++ {
+	for i := 0; i < len(files) && i < maxFiles; i++ {
 		text, _ := textfile.Read(files[i], textfile.MiB)
 		found, err := git.Paths(text)
 		if err != nil {

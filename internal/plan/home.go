@@ -81,7 +81,10 @@ func (h agentHome) locate(name string) (root, rest string) {
 }
 
 // hostPath is where a name in the home lies on the host.
-func (h agentHome) hostPath(name string) string { return filepath.Join(h.locate(name)) }
+func (h agentHome) hostPath(name string) string {
+	root, rest := h.locate(name)
+	return filepath.Join(root, rest)
+}
 
 // holds reports whether a host path is part of the home.
 func (h agentHome) holds(path string) bool {

@@ -73,15 +73,19 @@ func checkViews(request Request, views []view, agentWritten []string, links path
 	cfg := request.Config
 	exposes := guardedParents(guardedPaths(cfg.Dirs, request.Host), links)
 	readOnly := realPaths([]string{cfg.Dirs.Config, cfg.Dirs.Approvals}, links)
-	dataAndCache := realPaths([]string{cfg.DataDir, cfg.CacheDir}, links)
-	private := privateDirs(cfg, request.Host, links)
+	dataAndCache := realPaths([]string{cfg.DataDir, cfg.CacheDir, cfg.Dirs.Data, cfg.Dirs.Cache}, links)
+	private, runs := privateDirs(cfg, request.Host, links), storedRuns(cfg, links)
+	untrusted := slices.Clone(agentWritten)
+	if projectDir := links.Real(filepath.Dir(cfg.Project.Path)); !paths.Within(links.Real(cfg.Dirs.Home), projectDir) {
+		untrusted = append(untrusted, projectDir)
+	}
 
 	var problems []error
 	for _, v := range views {
 		if v.kind == launcherView {
 			continue
 		}
-		problem := ""
+		var problem string
 		switch what := exposes(v.Source); {
 		case what != "":
 			problem = "would expose " + what + "; list a project directory instead, or change into one"
@@ -91,10 +95,10 @@ func checkViews(request Request, views []view, agentWritten []string, links path
 			problem = "is part of agent-container's own config; mount it read-only"
 		case slices.Contains(dataAndCache, v.Source):
 			problem = "is also agent-container's data or cache directory; give --data-dir and --cache-dir a subdirectory"
-		case v.kind != homeView && !v.ReadOnly && paths.WithinAny(v.Source, private), slices.Contains(private, v.Source):
+		case v.kind != homeView && !v.ReadOnly && paths.WithinAny(v.Source, private), slices.Contains(private, v.Source), paths.WithinAny(v.Source, runs):
 			problem = "is one of agent-container's own directories; list another"
-		case v.Target == "/" || v.Target == "/dev" || paths.WithinAny(v.Target, []string{insideRoot, "/proc", "/sys"}):
-			problem = "cannot be mounted at " + v.Target + ", which the sandbox needs; choose another path"
+		default:
+			problem = checkTarget(v, untrusted)
 		}
 		if problem != "" {
 			problems = append(problems, fmt.Errorf("%s: %s %s", v.Reason, v.Source, problem))
@@ -115,9 +119,20 @@ func privateDirs(cfg *config.Config, facts host.Facts, links paths.Links) []stri
 	return realPaths(dirs, links)
 }
 
-// ownDirs lists the directories of the launcher's data.
+// storedRuns lists the directories of which no part may be mounted, not even read-only.
+func storedRuns(cfg *config.Config, links paths.Links) []string {
+	return realPaths([]string{filepath.Join(cfg.DataDir, "runs"), filepath.Join(cfg.Dirs.Data, "runs")}, links)
+}
+
+// ownDirs lists the directories of the launcher's data, and the stored runs if a link has moved them elsewhere.
 func ownDirs(cfg *config.Config, facts host.Facts, links paths.Links) []string {
-	return realPaths([]string{cfg.DataDir, cfg.CacheDir, cfg.Dirs.Data, cfg.Dirs.Cache, facts.Local}, links)
+	dirs := realPaths([]string{cfg.DataDir, cfg.CacheDir, cfg.Dirs.Data, cfg.Dirs.Cache, facts.Local}, links)
+	for _, part := range storedRuns(cfg, links) {
+		if !paths.WithinAny(part, dirs) {
+			dirs = append(dirs, part)
+		}
+	}
+	return dirs
 }
 
 // coverOwnDirs hides the launcher's directories where a mount holds them. They are

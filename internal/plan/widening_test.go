@@ -125,28 +125,33 @@ func (w *world) reset(layout string, chosen []string) error {
 
 var errPending = errors.New("approvals are pending")
 
-// plan plans as a run does. The user either approves what is pending, or is not there.
-func (w *world) plan(approve bool) (*Plan, error) {
+func (w *world) resolve() (Request, *ResolvedPaths, error) {
 	home := w.expand("$H")
 	cfg, err := config.Load(config.Dirs{
 		Cwd: w.expand("$P"), Home: home, Config: home + "/.config/ac", Approvals: home + "/.state/ac", Data: home + "/.data/ac", Cache: home + "/.cache/ac",
 	}, w.flags, "", w.catalog.Check)
 	if err != nil {
-		return nil, err
+		return Request{}, nil, err
 	}
 	request := Request{Config: cfg, Catalog: w.catalog, Remember: true, Host: host.Facts{Local: w.root + "/local", Env: map[string]string{
 		"PATH": os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM": "1", "SSL_CERT_FILE": w.expand("$P/ca.pem"), "TOKEN": "made-up", "ANTHROPIC_API_KEY": "made-up",
 	}}}
 	request.Agent, _ = w.catalog.Get(cfg.Agent)
 	resolved, err := ResolvePaths(request)
+	return request, resolved, err
+}
+
+// plan plans as a run does. The user either approves what is pending, or is not there.
+func (w *world) plan(approve bool) (*Plan, error) {
+	request, resolved, err := w.resolve()
 	if err != nil {
 		return nil, err
 	}
-	pending := cfg.Approvals().Pending(resolved.Escapes)
+	pending := request.Config.Approvals().Pending(resolved.Escapes)
 	if len(pending) > 0 && !approve {
 		return nil, errPending
 	}
-	if err := cfg.Approvals().Approve(pending); err != nil {
+	if err := request.Config.Approvals().Approve(pending); err != nil {
 		return nil, err
 	}
 	return Build(request, resolved)
