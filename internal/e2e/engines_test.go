@@ -71,9 +71,9 @@ func TestDockerContextIsFollowed(t *testing.T) {
 
 func TestDriverLibrariesAreSearched(t *testing.T) {
 	w := on(t, "apptainer")
-	// The engine puts a driver there under --nv; a plain mount stands in for it.
+	// The engine puts a driver there under --nv; a raw bind stands in for it.
 	w.Write(w.Outside+"/libcuda.so.1", "")
-	driver := "--mount=" + w.Outside + "/libcuda.so.1:/.singularity.d/libs/libcuda.so.1:ro"
+	driver := "--engine-arg=--bind=" + w.Outside + "/libcuda.so.1:/.singularity.d/libs/libcuda.so.1:ro"
 	const step = "echo ${LD_LIBRARY_PATH-unset}"
 	w.Sh(step).OK().Prints("unset\n")
 	w.Sh(step, driver, "--image", "host").OK().Prints("/.singularity.d/libs\n")
