@@ -1,10 +1,12 @@
 package plan
 
 import (
-	"os"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/textfile"
@@ -14,84 +16,229 @@ import (
 type repository struct {
 	top string
 	// gitDir is this work tree's own data, and common what it shares with linked ones.
-	// Both are empty if .git leads somewhere that does not point back.
+	// Both are empty if .git leads somewhere that cannot be trusted.
 	gitDir, common string
+	// pointsBack is set if gitDir lies elsewhere and names this work tree.
+	pointsBack bool
+	// mode is empty for a repository around the project of which nothing is mounted.
+	mode config.GitMode
+	// needsMounts lists the parts of the repository that no view shows yet.
+	needsMounts []string
+	// configured is set if the agent could change files that the configuration names. Only then is it read.
+	configured bool
+	settings   []hostgit.Setting
+	// configText is the config file in common.
+	configText string
 }
 
 func (r repository) dotGit() string { return filepath.Join(r.top, ".git") }
 
-// findRepository looks in dir and above it. It stops short of the home directory,
-// where a repository would hold the user's dotfiles.
-func (p *planner) findRepository(dir string) (repository, bool) {
-	for home := p.seen.Real(p.Config.Dirs.Home); !paths.Within(home, dir); dir = filepath.Dir(dir) {
-		if repo, found := p.repositoryAt(dir); found {
-			return repo, true
+// repositories is what the listed directories have of git.
+type repositories struct {
+	all []repository
+	// primary holds the working directory. It is zero if no repository does.
+	primary repository
+	// absent lists each .git that does not exist, and that host git would use if it did.
+	absent []string
+	// identity is the configuration that applies in the working directory.
+	identity []hostgit.Setting
+}
+
+// findRepositories returns the repository of each listed directory, and their submodules.
+func findRepositories(cfg *config.Config, project project, visible visibility, git gitConfig, links paths.Links) (repositories, error) {
+	if len(project.dirs) == 0 {
+		return repositories{}, nil
+	}
+	s := repositorySearch{
+		mode: cfg.Git, home: links.Real(cfg.Dirs.Home), workdir: project.workdir, visible: maps.Clone(visible), git: git, links: links,
+		hasDotGit: map[string]bool{}, visited: map[string]bool{},
+	}
+	s.primaryTop = s.nearestTop(project.workdir)
+	var listed, outer []string
+	for _, dir := range slices.Concat([]string{project.workdir}, project.entries().resolved()) {
+		top := s.nearestTop(dir)
+		if top != dir && !paths.IsFile(dir) {
+			s.found.absent = append(s.found.absent, filepath.Join(dir, ".git"))
+		}
+		listed = append(listed, top)
+		// The agent could have made this .git, to shed the rules of the repository around it.
+		for top != "" && visible.writable(top) {
+			top = s.nearestTop(filepath.Dir(top))
+			outer = append(outer, top)
 		}
 	}
-	return repository{}, false
+	if err := s.visit(listed, origin{mountWithin: "/"}); err != nil {
+		return repositories{}, err
+	}
+	if err := s.visit(outer, origin{}); err != nil {
+		return repositories{}, err
+	}
+	var err error
+	s.found.identity = s.found.primary.settings
+	if s.primaryTop == "" && cfg.Git != config.GitHidden {
+		s.found.identity, err = git.Settings("", "")
+	}
+	return s.found, err
 }
 
-// repositoryAt reads top/.git. An agent may have written it, so a directory that it
-// names counts only if that directory names this work tree in turn.
-func (p *planner) repositoryAt(top string) (repository, bool) {
-	repo := repository{top: top}
-	info, err := os.Lstat(repo.dotGit())
-	if err != nil {
-		return repo, false
-	}
-	if info.IsDir() {
-		repo.gitDir, repo.common = repo.dotGit(), repo.dotGit()
-		return repo, true
-	}
-	gitDir := p.seen.Real(repo.dotGit())
-	if info.Mode().IsRegular() {
-		gitDir = pathInFile(top, ".git", "gitdir:")
-	}
-	switch {
-	case gitDir == "" || !paths.Exists(filepath.Join(gitDir, "HEAD")):
-	case filepath.Base(filepath.Dir(gitDir)) == "worktrees":
-		if pathInFile(gitDir, "gitdir", "") == repo.dotGit() {
-			repo.gitDir, repo.common = gitDir, filepath.Dir(filepath.Dir(gitDir))
+// repositorySearch is the state of findRepositories.
+type repositorySearch struct {
+	mode                      config.GitMode
+	home, workdir, primaryTop string
+	// visible grows by each repository that has to be mounted.
+	visible            visibility
+	git                gitConfig
+	links              paths.Links
+	hasDotGit, visited map[string]bool
+	found              repositories
+}
+
+// nearestTop returns the work tree that holds dir, or "". It stops short of the home
+// directory, where a repository would hold the user's dotfiles.
+func (s *repositorySearch) nearestTop(dir string) string {
+	for ; !paths.Within(s.home, dir); dir = filepath.Dir(dir) {
+		if s.isTop(dir) {
+			return dir
 		}
-	case p.shown(gitDir) || p.submoduleWorktree(gitDir) == top:
-		repo.gitDir, repo.common = gitDir, gitDir
 	}
-	return repo, true
+	return ""
 }
 
-func (p *planner) submoduleWorktree(gitDir string) string {
-	text, _ := textfile.ReadIn(gitDir, "config", textfile.MiB)
-	settings, _ := p.Git.Paths(text)
-	return from(gitDir, hostgit.Last(settings, "core.worktree"))
-}
-
-// pathInFile reads a file that holds one path, relative to its own directory.
-func pathInFile(dir, name, prefix string) string {
-	text, _ := textfile.ReadIn(dir, name, textfile.MiB)
-	return from(dir, strings.TrimSpace(strings.TrimPrefix(text, prefix)))
-}
-
-func from(dir, path string) string {
-	if path == "" {
-		return ""
+func (s *repositorySearch) isTop(dir string) bool {
+	if _, asked := s.hasDotGit[dir]; !asked {
+		s.hasDotGit[dir] = paths.Exists(filepath.Join(dir, ".git"))
 	}
-	if !filepath.IsAbs(path) {
-		path = dir + "/" + path
-	}
-	return paths.Real(path)
+	return s.hasDotGit[dir]
 }
 
-// submodules lists the directories that .gitmodules names.
-func (p *planner) submodules(repo repository) (dirs []string) {
-	text, err := textfile.ReadIn(repo.top, ".gitmodules", textfile.MiB)
+// origin is how a work tree was found.
+type origin struct {
+	// mountWithin holds whatever may be mounted for it. Only a listed directory can bring in a
+	// repository from anywhere, since the agent may have written .gitmodules.
+	mountWithin string
+	submodule   bool
+}
+
+// visit adds the repository at each top, and then their submodules.
+func (s *repositorySearch) visit(tops []string, from origin) error {
+	var added []repository
+	for _, top := range tops {
+		if top == "" || s.visited[top] {
+			continue
+		}
+		s.visited[top] = true
+		repo, err := s.inspect(top, from)
+		if err != nil {
+			return err
+		}
+		if top == s.primaryTop {
+			s.found.primary = repo
+		}
+		added = append(added, repo)
+	}
+	s.found.all = append(s.found.all, added...)
+	for _, parent := range added {
+		dirs, err := s.submodules(parent)
+		if err != nil {
+			return err
+		}
+		below := origin{submodule: true}
+		if paths.Within(parent.common, from.mountWithin) {
+			below.mountWithin = parent.common
+		}
+		if err := s.visit(dirs, below); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inspect decides the mode and the mounts of the repository at top, and reads its configuration.
+func (s *repositorySearch) inspect(top string, from origin) (repository, error) {
+	repo, err := s.read(top, from)
 	if err != nil {
-		return nil
+		return repo, err
 	}
-	settings, _ := p.Git.Paths(text)
+	if repo.common != "" {
+		repo.configText, _ = textfile.ReadIn(repo.common, "config", textfile.MiB)
+	}
+	primary, shown := top == s.primaryTop, s.visible.shows(top)
+	switch worksInIt := s.visible.writable(top) || primary && s.visible.writable(s.workdir); {
+	case from.mountWithin == "" && !shown:
+	case s.mode == config.GitWrite && !worksInIt:
+		repo.mode = config.GitReadOnly
+	default:
+		repo.mode = s.mode
+	}
+	if paths.Within(repo.common, from.mountWithin) && s.mode != config.GitHidden && (primary || shown) {
+		for _, path := range []string{repo.common, repo.dotGit()} {
+			if !s.visible.shows(path) && s.links.Real(path) == path {
+				repo.needsMounts = append(repo.needsMounts, path)
+				s.visible[path] = repo.mode == config.GitWrite
+			}
+		}
+	}
+	repo.configured = primary || s.visible.writableAround(top)
+	if repo.configured {
+		repo.settings, err = readSettings(repo, s.git)
+	}
+	return repo, err
+}
+
+// submodules returns the visible work trees that .gitmodules names, and notes those that are absent.
+func (s *repositorySearch) submodules(parent repository) (tops []string, err error) {
+	text, _ := textfile.ReadIn(parent.top, ".gitmodules", textfile.MiB)
+	if text == "" {
+		return nil, nil
+	}
+	settings, err := s.git.Paths(text)
 	for _, setting := range settings {
-		if dir := filepath.Join(repo.top, setting.Value); strings.HasSuffix(setting.Key, ".path") && filepath.IsLocal(setting.Value) && p.seen.Real(dir) == dir {
-			dirs = append(dirs, dir)
+		switch dir := filepath.Join(parent.top, setting.Value); {
+		case !strings.HasSuffix(setting.Key, ".path") || !filepath.IsLocal(setting.Value) || s.links.Real(dir) != dir:
+		case !s.isTop(dir):
+			s.found.absent = append(s.found.absent, filepath.Join(dir, ".git"))
+		case s.visible.shows(dir):
+			tops = append(tops, dir)
 		}
 	}
-	return dirs
+	return tops, err
+}
+
+// read follows top/.git. An agent may have written it, so a directory that
+// no view shows counts only if that directory names this work tree in turn.
+func (s *repositorySearch) read(top string, from origin) (repo repository, err error) {
+	repo.top = top
+	switch gitDir := config.GitDirOf(top); {
+	case gitDir == repo.dotGit():
+		repo.gitDir, repo.common = gitDir, gitDir
+	case gitDir == "" || !isGitDir(gitDir):
+	case filepath.Base(filepath.Dir(gitDir)) == "worktrees":
+		// The record is no proof if the agent could have written it, so what it brings in must be a repository too.
+		common := filepath.Dir(filepath.Dir(gitDir))
+		trusted := s.visible.shows(common) || !s.visible.shows(gitDir) && isGitDir(common) && paths.IsDir(filepath.Join(common, "objects"))
+		if trusted && !from.submodule && config.PathInFile(gitDir, "gitdir", "") == repo.dotGit() {
+			repo.gitDir, repo.common, repo.pointsBack = gitDir, common, true
+		}
+	default:
+		shown := s.visible.shows(gitDir)
+		if !shown || s.mode == config.GitWrite { // else the answer changes nothing
+			repo.pointsBack, err = s.namesWorktree(gitDir, top)
+		}
+		if shown || repo.pointsBack {
+			repo.gitDir, repo.common = gitDir, gitDir
+		}
+	}
+	return repo, err
+}
+
+// isGitDir does not rely on HEAD, which the agent can delete to shed the rules on the other files.
+func isGitDir(dir string) bool {
+	return slices.ContainsFunc([]string{"HEAD", "config", "gitdir"}, func(name string) bool { return paths.Exists(filepath.Join(dir, name)) })
+}
+
+// namesWorktree reports whether the config in a submodule's gitDir names top.
+func (s *repositorySearch) namesWorktree(gitDir, top string) (bool, error) {
+	text, _ := textfile.ReadIn(gitDir, "config", textfile.MiB)
+	settings, err := s.git.Paths(text)
+	return config.RealFrom(gitDir, hostgit.Last(settings, "core.worktree")) == top, err
 }
