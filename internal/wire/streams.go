@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/binary"
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -50,13 +51,13 @@ func Serve(session *yamux.Session, handle func(number uint16, conn net.Conn)) {
 	}
 }
 
-// Forward carries each connection to listener over a new stream for number.
+// Forward carries each connection to listener over a new stream for number, until the listener is closed.
 func Forward(listener net.Listener, session *yamux.Session, number uint16) {
 	const maxConnections = 1024 // more wait in the listener's backlog
 	slots := make(chan struct{}, maxConnections)
 	for {
 		slots <- struct{}{}
-		conn, err := listener.Accept()
+		conn, err := accept(listener)
 		if err != nil {
 			return
 		}
@@ -67,6 +68,17 @@ func Forward(listener net.Listener, session *yamux.Session, number uint16) {
 			}
 			_ = conn.Close()
 		}()
+	}
+}
+
+// accept waits out every error but a closed listener, such as having too many open files.
+func accept(listener net.Listener) (net.Conn, error) {
+	for delay := 5 * time.Millisecond; ; delay = min(2*delay, time.Second) {
+		conn, err := listener.Accept()
+		if err == nil || errors.Is(err, net.ErrClosed) {
+			return conn, err
+		}
+		time.Sleep(delay)
 	}
 }
 
