@@ -61,7 +61,7 @@ func (s Setting) PathFrom(dir string) string {
 
 // Parse lists the settings in the text of one config file, following no include.
 func (g Git) Parse(text string) ([]Setting, error) {
-	output, err := g.run(invocation{input: text}, "config", "--list", "--null", "--show-origin", "--file", "-")
+	output, err := g.run(invocation{input: text}, "config", "--list", "--null", "--show-origin", "--no-includes", "--file", "-")
 	return parse(output), err
 }
 
