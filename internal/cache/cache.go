@@ -4,6 +4,7 @@
 //
 //	<key>/current -> v-1.2.3
 //	<key>/v-1.2.3/
+//	<key>/downloads/
 //
 // A version is built in a staging directory and appears by rename, so a killed
 // builder leaves nothing that looks finished.
@@ -31,6 +32,7 @@ const (
 	currentLink   = "current"
 	versionPrefix = "v-"
 	stagePrefix   = "stage-"
+	downloadsDir  = "downloads"
 	manifestName  = ".complete"
 )
 
@@ -45,6 +47,10 @@ type Builder func(out, work string) (version string, err error)
 
 // Current is where the entry's current version is found once it is built.
 func (c Cache) Current(key string) string { return filepath.Join(c.Dir, key, currentLink) }
+
+// Downloads is where the entry's builder may keep what a later one need not fetch again.
+// It outlasts a failure, and is removed once a version is published or the disk is full.
+func (c Cache) Downloads(key string) string { return filepath.Join(c.Dir, key, downloadsDir) }
 
 // Lookup returns the directory of the entry's current version, if that is whole.
 func (c Cache) Lookup(key string) (string, bool) {
@@ -78,7 +84,7 @@ func (c Cache) build(ctx context.Context, key string, refresh bool, build Builde
 	defer unlock()
 	siblings, _ := os.ReadDir(entry)
 	for _, sibling := range siblings {
-		if sibling.IsDir() && !strings.HasPrefix(sibling.Name(), versionPrefix) {
+		if sibling.IsDir() && !strings.HasPrefix(sibling.Name(), versionPrefix) && sibling.Name() != downloadsDir {
 			discard(filepath.Join(entry, sibling.Name()))
 		}
 	}
@@ -92,12 +98,18 @@ func (c Cache) build(ctx context.Context, key string, refresh bool, build Builde
 	if err := errors.Join(os.MkdirAll(out, 0o755), os.Mkdir(work, 0o700)); err != nil {
 		return "", err
 	}
+	var dir string
 	version, err := build(out, work)
-	if err != nil {
+	if err == nil {
+		dir, err = publish(entry, out, versionPrefix+version)
+	} else {
 		// Not every installer says that the disk is full, so ask the disk.
-		return "", errors.Join(err, TryWriting(work))
+		err = errors.Join(err, TryWriting(work))
 	}
-	return publish(entry, out, versionPrefix+version)
+	if err == nil || isFull(err) {
+		discard(c.Downloads(key))
+	}
+	return dir, err
 }
 
 func publish(entry, out, name string) (string, error) {
@@ -158,17 +170,18 @@ func whole(dir string) bool {
 	})
 }
 
-// ExplainFull names the flag that moves dir if err says that its disk or quota is
-// full. It reads the text, since the error often comes from another program.
+// ExplainFull names the flag that moves dir if err says that its disk or quota is full.
 func ExplainFull(err error, dir, flag string) error {
-	if err == nil {
-		return nil
-	}
-	text := strings.ToLower(err.Error())
-	if strings.Contains(text, "no space left") || strings.Contains(text, "quota exceeded") {
+	if err != nil && isFull(err) {
 		return fmt.Errorf("%w\n%s is out of space or quota; free some, or move it with %s", err, dir, flag)
 	}
 	return err
+}
+
+// isFull reads the text, since the error often comes from another program.
+func isFull(err error) bool {
+	text := strings.ToLower(err.Error())
+	return strings.Contains(text, "no space left") || strings.Contains(text, "quota exceeded")
 }
 
 // TryWriting finds a full disk or a spent quota, which statfs does not show.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
@@ -17,7 +18,7 @@ func (c Cache) leasePath(run string) string { return filepath.Join(c.Dir, "runs"
 
 // Lease tells Versions, on any node, that a run uses the given paths.
 func (c Cache) Lease(run string, used ...string) {
-	content := []byte(strings.Join(append([]string{Self()}, used...), "\x00"))
+	content := []byte(strings.Join(append([]string{string(host.Self())}, used...), "\x00"))
 	if os.WriteFile(c.leasePath(run), content, 0o600) != nil && os.Mkdir(filepath.Dir(c.leasePath(run)), 0o700) == nil {
 		_ = os.WriteFile(c.leasePath(run), content, 0o600) // a cache that is read-only to us is not ours to clean
 	}
@@ -36,7 +37,7 @@ func (c Cache) Leased() (used []string) {
 			continue
 		}
 		content, _ := os.ReadFile(c.leasePath(run))
-		if fields := strings.Split(string(content), "\x00"); !DiedHere(fields[0]) && time.Since(info.ModTime()) < leaseLife {
+		if fields := strings.Split(string(content), "\x00"); host.Process(fields[0]).Liveness() != host.Dead && time.Since(info.ModTime()) < leaseLife {
 			used = append(used, fields[1:]...)
 		}
 	}
@@ -57,7 +58,7 @@ func (c Cache) Versions(used []string) (items []Item) {
 			key := filepath.Join(kind, entry.Name())
 			dir := filepath.Join(c.Dir, key)
 			current, _ := c.Lookup(key)
-			building := highestLock(dir) > 0 && !abandoned(dir)
+			building := isLocked(dir)
 			versions, _ := os.ReadDir(dir)
 			for _, version := range versions {
 				if path := filepath.Join(dir, version.Name()); version.IsDir() {
