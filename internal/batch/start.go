@@ -14,6 +14,7 @@ import (
 
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/launch"
 	"github.com/agent-container/agent-container/internal/slurm"
 )
@@ -62,7 +63,7 @@ func (b *Batch) claim(ctx context.Context, options Options) (attempt, error) {
 	if err = errors.Join(previousErr, err); err != nil {
 		return attempt{}, err
 	}
-	a := attempt{Jobs: options.Jobs, Slurm: options.Slurm || previous.Slurm, Owner: cache.Self()}
+	a := attempt{Jobs: options.Jobs, Slurm: options.Slurm || previous.Slurm, Owner: string(host.Self())}
 	if a.Jobs == 0 {
 		a.Jobs = previous.Jobs
 	}

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/slurm"
 )
 
@@ -50,7 +50,7 @@ func (b *Batch) liveTasks(ctx context.Context) (map[int]bool, error) {
 	// An owner on another node cannot be asked, so it counts as alive until some time after a cancel.
 	info, err := os.Stat(b.attemptPath())
 	givenUp := a.Cancelled && err == nil && time.Since(info.ModTime()) > 2*time.Minute
-	if a.Owner != "" && !cache.DiedHere(a.Owner) && !givenUp {
+	if a.Owner != "" && host.Process(a.Owner).Liveness() != host.Dead && !givenUp {
 		for _, index := range a.Tasks {
 			live[index] = true
 		}
