@@ -103,22 +103,35 @@ var errUnsuited = errors.New("using the engine's slower way")
 
 func (b *Backend) pull(ctx context.Context, image backend.Image, key, sif, work string) (version string, err error) {
 	source := uri(image.Ref)
-	if ref, ok := strings.CutPrefix(source, "docker://"); ok {
-		version, err = b.stream(ctx, image, ref, key, sif, work)
+	scheme, _, _ := strings.Cut(source, ":")
+	ref := strings.TrimPrefix(source, scheme+"://")
+	registries := oci.NewClient(b.options.Host, b.options.Programs)
+	args := []string{"--silent", "build", "--force", "--disable-cache"}
+	switch scheme {
+	case "docker":
+		remote, err := registries.Find(ctx, ref)
+		if err == nil {
+			version, err = b.stream(ctx, image, remote, ref, key, sif, work)
+		}
 		if !errors.Is(err, errUnsuited) {
 			return version, explainPull(source, err)
 		}
 		b.options.Console.Say("%v", err)
-	}
-	b.options.Console.Say("pulling %s with %s", source, filepath.Base(b.program))
-	args := []string{"--silent", "build", "--force", "--disable-cache"}
-	if oci.OnLoopback(strings.TrimPrefix(source, "docker://")) {
-		args = append(args, "--no-https")
-	}
-	if scheme, _, _ := strings.Cut(source, ":"); slices.Contains([]string{"docker", "oras", "library", "http", "https"}, scheme) {
+		// Not every engine reads registries.conf, so it gets the place that the file led to.
+		source, args[1] = "docker://"+remote.Source, "pull"
+		if remote.Insecure {
+			args = append(args, "--no-https")
+		}
+	case "oras":
+		if err := registries.CheckAllowed(ref); err != nil {
+			return "", explainPull(source, err)
+		}
+		args[1] = "pull"
+	case "library", "http", "https":
 		args[1] = "pull"
 	}
-	_, err = b.output(ctx, pullEnvironment(work), append(args, sif, source)...)
+	b.options.Console.Say("pulling %s with %s", source, filepath.Base(b.program))
+	_, err = b.output(ctx, b.pullEnvironment(work), append(args, sif, source)...)
 	if err == nil {
 		err = checkSIF(sif)
 	}
@@ -129,34 +142,42 @@ func explainPull(source string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("cannot pull %s: %w\nnothing was kept; check the name, your registry login and HTTPS_PROXY, or use --image host, which needs no registry", source, err)
+	advice := "check the name and HTTPS_PROXY"
+	switch {
+	case errors.As(err, new(*oci.ConfigError)):
+		advice = "correct that file or ask its owner, choose another --image"
+	case oci.IsAboutAccess(err):
+		advice = "check the name and your registry login"
+	case errors.Is(err, oci.ErrStalled) || errors.Is(err, oci.ErrIncomplete) || errors.Is(err, oci.ErrBusy):
+		advice = "try again, which fetches only what is missing"
+	}
+	return fmt.Errorf("cannot pull %s: %w\n%s, or use --image host, which needs no registry", source, err, advice)
 }
 
 // pullEnvironment passes on registry logins, proxies and certificates, and keeps all files in work.
-func pullEnvironment(work string) []string {
+func (b *Backend) pullEnvironment(work string) []string {
 	env := []string{"TMPDIR=" + work}
 	for _, prefix := range []string{"APPTAINER_", "SINGULARITY_"} {
 		env = append(env, prefix+"TMPDIR="+work, prefix+"CACHEDIR="+work)
 	}
-	for _, variable := range os.Environ() {
+	for _, variable := range b.options.Programs.Environ() {
 		name, _, _ := strings.Cut(strings.ToUpper(variable), "=")
-		for _, part := range []string{"DOCKER_", "_PROXY", "SSL_CERT_", "AUTH_FILE", "CONFIGDIR", "NOHTTPS", "NO_HTTPS"} {
+		for _, part := range []string{"DOCKER_", "_PROXY", "SSL_CERT_DIR", "AUTH_FILE", "CONFIGDIR", "NOHTTPS", "NO_HTTPS"} {
 			if strings.Contains(name, part) {
 				env = append(env, variable)
 			}
 		}
 	}
+	if bundle := b.options.Host.CABundle(); bundle != "" {
+		env = append(env, "SSL_CERT_FILE="+bundle)
+	}
 	return env
 }
 
 // stream builds the SIF straight from the layers, with no root filesystem on disk.
-func (b *Backend) stream(ctx context.Context, image backend.Image, ref, key, sif, work string) (version string, err error) {
+func (b *Backend) stream(ctx context.Context, image backend.Image, remote *oci.Image, ref, key, sif, work string) (version string, err error) {
 	squash := filepath.Join(work, "root.squashfs")
 	compression, err := b.compression(ctx, image, work)
-	if err != nil {
-		return "", err
-	}
-	remote, err := oci.Find(ctx, ref)
 	if err != nil {
 		return "", err
 	}
@@ -166,7 +187,7 @@ func (b *Backend) stream(ctx context.Context, image backend.Image, ref, key, sif
 	}
 	progress := b.options.Console.Progress("pulling " + ref)
 	err = b.squashTar(ctx, squash, compression, func(out io.Writer) error {
-		return remote.Flatten(ctx, out, extras(remote.Env), work, progress)
+		return remote.Flatten(ctx, out, extras(remote.Env), b.options.Cache.Downloads(key), progress)
 	})
 	progress.Close()
 	if errors.Is(err, oci.ErrIrregular) {
@@ -213,7 +234,7 @@ func (b *Backend) checkRuns(ctx context.Context, image backend.Image, sif string
 // build runs the image's script in an unpacked copy of base, and packs the result.
 func (b *Backend) build(ctx context.Context, image backend.Image, base, sif, work string) error {
 	root, squash := filepath.Join(work, "root"), filepath.Join(work, "root.squashfs")
-	if _, err := b.output(ctx, pullEnvironment(work), "--silent", "build", "--sandbox", "--fix-perms", root, base); err != nil {
+	if _, err := b.output(ctx, b.pullEnvironment(work), "--silent", "build", "--sandbox", "--fix-perms", root, base); err != nil {
 		return fmt.Errorf("cannot unpack %s: %w", base, err)
 	}
 	var builder *container

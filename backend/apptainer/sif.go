@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"os/exec"
 	"runtime"
 	"slices"
 	"strconv"
@@ -124,7 +123,7 @@ func (b *Backend) squash(ctx context.Context, input io.Reader, source, out strin
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, program, append([]string{
+	cmd := b.options.Programs.Command(ctx, program, append([]string{
 		source, out, "-noappend", "-all-root", "-no-xattrs", "-no-progress", "-mem", "128M",
 		"-processors", strconv.Itoa(min(runtime.GOMAXPROCS(0), maxProcessors)),
 	}, options...)...)

@@ -12,19 +12,21 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/registry"
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/oci"
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
@@ -108,61 +110,101 @@ func isNotOffered(err error) bool {
 	return err != nil && (errdefs.IsNotFound(err) || regexp.MustCompile(`(name|manifest) unknown|access to the resource is denied`).MatchString(err.Error()))
 }
 
+// The daemon waits for a stalled registry without end, so the client has limits on a pull without progress.
+const (
+	downloadStall = 75 * time.Second
+	unpackStall   = 15 * time.Minute // it says nothing while it registers a large layer
+)
+
 func (b *Backend) pull(ctx context.Context, ref string) error {
 	progress := b.options.Console.Progress("pulling " + ref)
 	defer progress.Close()
-	messages, err := b.api.ImagePull(ctx, ref, image.PullOptions{RegistryAuth: registryLogin(ref)})
+	login, loginErr := b.registryLogin(ctx, ref)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watchdog := time.AfterFunc(downloadStall, func() { cancel(oci.ErrStalled) })
+	defer watchdog.Stop()
+	messages, err := b.api.ImagePull(ctx, ref, image.PullOptions{RegistryAuth: login})
 	if err == nil {
-		err = follow(messages, progress)
+		layers := pullState{}
+		err = follow(messages, func(m message) {
+			if layers.update(m, progress) {
+				watchdog.Reset(layers.stallLimit())
+			}
+		})
 	}
-	if err != nil {
-		return fmt.Errorf("cannot pull %s: %w\ncheck the name, `docker login`, and the daemon's disk and proxy; --image host needs no registry", ref, err)
+	advice := "check the name, and the daemon's disk and proxy"
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(context.Cause(ctx), oci.ErrStalled):
+		err, advice = fmt.Errorf("%w: the daemon reported no more progress", oci.ErrStalled), "try again, or check the daemon's proxy"
+	case oci.IsAboutAccess(err):
+		err, advice = errors.Join(err, loginErr), "check the name and `docker login`"
 	}
-	return nil
+	return fmt.Errorf("cannot pull %s: %w\n%s; --image host needs no registry", ref, err, advice)
 }
 
-func registryLogin(ref string) string {
+func (b *Backend) registryLogin(ctx context.Context, ref string) (string, error) {
 	parsed, err := name.ParseReference(ref)
 	if err != nil {
-		return ""
+		return "", err
 	}
-	source, err := authn.DefaultKeychain.Resolve(parsed.Context())
-	if err != nil {
-		return ""
-	}
-	login, err := source.Authorization()
-	if err != nil {
-		return ""
-	}
+	login, err := oci.Keychain{Programs: b.options.Programs}.Login(ctx, parsed.Context())
 	encoded, _ := registry.EncodeAuthConfig(registry.AuthConfig{
 		Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken,
 	})
-	return encoded
+	return encoded, err
+}
+
+// message is one line of the daemon's account of a pull or an import.
+type message struct {
+	ID, Status     string
+	ErrorDetail    *struct{ Message string }
+	ProgressDetail struct{ Current, Total int64 }
+}
+
+// pullState is the latest message about each layer.
+type pullState map[string]message
+
+// update reports whether a message is news. Some daemons repeat the last one while they wait.
+func (s pullState) update(now message, progress *console.Progress) bool {
+	before := s[now.ID]
+	if now == before || strings.HasPrefix(now.Status, "Pulling from") { // its ID is the tag
+		return false
+	}
+	if now.Status == "Downloading" {
+		progress.Add(now.ProgressDetail.Current-before.ProgressDetail.Current, now.ProgressDetail.Total-before.ProgressDetail.Total)
+	} else if strings.HasPrefix(now.Status, "Retrying") { // it will be counted anew
+		progress.Add(-before.ProgressDetail.Current, -before.ProgressDetail.Total)
+	}
+	s[now.ID] = now
+	return true
+}
+
+func (s pullState) stallLimit() time.Duration {
+	for _, m := range s {
+		if slices.Contains([]string{"Pulling fs layer", "Waiting", "Downloading"}, m.Status) || strings.HasPrefix(m.Status, "Retrying") {
+			return downloadStall
+		}
+	}
+	return unpackStall
 }
 
 // follow reads the daemon's messages to their end, where it reports failure.
-func follow(messages io.ReadCloser, progress *console.Progress) error {
+func follow(messages io.ReadCloser, each func(message)) error {
 	defer messages.Close()
-	type amount struct{ Current, Total int64 }
-	layers := map[string]amount{}
 	for decoder := json.NewDecoder(messages); ; {
-		var message struct {
-			ID, Status     string
-			ErrorDetail    *struct{ Message string }
-			ProgressDetail amount
-		}
-		if err := decoder.Decode(&message); errors.Is(err, io.EOF) {
+		var m message
+		if err := decoder.Decode(&m); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		if message.ErrorDetail != nil {
-			return errors.New(message.ErrorDetail.Message)
+		if m.ErrorDetail != nil {
+			return errors.New(m.ErrorDetail.Message)
 		}
-		if now, before := message.ProgressDetail, layers[message.ID]; message.Status == "Downloading" && progress != nil {
-			progress.Add(now.Current-before.Current, now.Total-before.Total)
-			layers[message.ID] = now
-		}
+		each(m)
 	}
 }
 
@@ -180,7 +222,7 @@ func (b *Backend) importHostRoot(ctx context.Context, ref string) error {
 	if err != nil {
 		return err
 	}
-	return follow(messages, nil)
+	return follow(messages, func(message) {})
 }
 
 func (b *Backend) build(ctx context.Context, base, tag string, wanted backend.Image) error {

@@ -5,15 +5,12 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/errgroup"
@@ -23,51 +20,38 @@ import (
 
 const parallelDownloads = 4
 
-// Flatten writes the image's filesystem to out as a tar stream. Layers are
-// fetched in parallel into work, and each is used only once its digest is verified.
-func (i *Image) Flatten(ctx context.Context, out io.Writer, extras Extras, work string, progress *console.Progress) error {
+// Flatten writes the image's filesystem to out as a tar stream. Layers are fetched in parallel
+// into dir, where a later call finds them, and each is used only once its digest is verified.
+func (i *Image) Flatten(ctx context.Context, out io.Writer, extras Extras, dir string, progress *console.Progress) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelDownloads + 1)
-	blobs := make([]*blob, len(i.layers))
+	var blobs []*blob
+	byName := map[string]*blob{} // an image may have one layer twice
 	layers := make([]Layer, len(i.layers))
 	for n, layer := range i.layers {
-		size, _ := layer.Size()
-		progress.Add(0, 2*size) // once to fetch, once to unpack
-		blobs[n] = &blob{layer: layer, path: filepath.Join(work, "layer-"+strconv.Itoa(n)), ready: make(chan struct{}), progress: progress}
-		layers[n] = func(visit Visitor) error { return blobs[n].read(ctx, visit) }
+		name := layer.Digest.Hex
+		if byName[name] == nil {
+			byName[name] = &blob{Descriptor: layer, from: i.from, path: filepath.Join(dir, name), ready: make(chan struct{}), progress: progress}
+			blobs = append(blobs, byName[name])
+			progress.Add(0, layer.Size) // to fetch
+		}
+		progress.Add(0, layer.Size) // to unpack
+		layers[n] = func(visit Visitor) error { return byName[name].read(ctx, visit) }
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	kept, _ := os.ReadDir(dir)
+	for _, file := range kept {
+		if byName[file.Name()] == nil { // the tag has moved since
+			_ = os.Remove(filepath.Join(dir, file.Name()))
+		}
 	}
 	group.Go(func() error { return flatten(out, layers, extras) })
 	for _, b := range slices.Backward(blobs) {
 		group.Go(func() error { return b.download(ctx) })
 	}
 	return group.Wait()
-}
-
-type blob struct {
-	layer    v1.Layer
-	path     string
-	ready    chan struct{}
-	progress *console.Progress
-}
-
-func (b *blob) download(ctx context.Context) error {
-	body, err := b.layer.Compressed() // its last read fails if the digest is wrong
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-	defer context.AfterFunc(ctx, func() { _ = body.Close() })()
-	file, err := os.Create(b.path)
-	if err != nil {
-		return err
-	}
-	_, err = io.CopyBuffer(io.MultiWriter(file, b.progress), body, make([]byte, 256<<10))
-	if err = errors.Join(err, file.Close()); err != nil {
-		digest, _ := b.layer.Digest()
-		return fmt.Errorf("layer %.19s did not arrive intact: %w", digest, err)
-	}
-	close(b.ready)
-	return nil
 }
 
 func (b *blob) read(ctx context.Context, visit Visitor) error {
