@@ -15,7 +15,10 @@ func exitReport(outcome sandbox.Outcome) (messages []string) {
 		messages = append(messages, "git metadata that could run commands appeared or changed, and was set aside; rename it back if it is yours:"+console.Listing(found.SetAside))
 	}
 	for _, err := range found.Failed {
-		messages = append(messages, "do not run git here before you have checked this, which could not be set aside: "+console.Line(err.Error()))
+		messages = append(messages, "do not run git here before you have checked this yourself: "+console.Line(err.Error()))
+	}
+	if len(found.Missing) > 0 {
+		messages = append(messages, "these directories are gone, or not on this node, so they were not checked:"+console.Listing(found.Missing))
 	}
 	var flags []string
 	for _, host := range outcome.BlockedHosts {

@@ -29,7 +29,7 @@ func connect(ready prepare.Ready, p *plan.Plan, record *runs.Run, terminal *cons
 	s := &streams{record: record, terminal: terminal}
 	var outs, errs []io.Writer
 	if isHeadless(ready.Spec.Task) || terminal == nil {
-		s.stored = record.OpenOutput(nil)
+		s.stored = record.OpenOutput(p.Secrets)
 		outs, errs = append(outs, s.stored), append(errs, s.stored) // first, so that it has what the terminal refuses
 	}
 	if terminal != nil {

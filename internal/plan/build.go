@@ -102,6 +102,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	p.Network, p.Policy, p.Publish = cfg.Network, network.policy, network.publish
 	p.GitDir, p.GitTop = repos.primary.gitDir, repos.primary.top
 	p.Watches = workCopy.limitWatches(limits.watches, home)
+	p.Secrets = secrets(request, listed)
 	p.UsesLogin, p.SignInHint, p.NeedsTerminal = keys.usesLogin, keys.signInHint, run.needsTerminal
 	return p, nil
 }

@@ -75,6 +75,9 @@ type Plan struct {
 	GitDir, GitTop string
 	Watches        []audit.Watch
 
+	// Secrets are the values inside that must not be stored, by the name of their variable.
+	Secrets map[string]string
+
 	// Notes are for the user, before the run.
 	Notes []string
 	// Writable is false if the agent can change none of the user's directories.

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"maps"
 	"strings"
 
 	"github.com/agent-container/agent-container/config"
@@ -64,4 +65,18 @@ func listedVariables(request Request) (map[string]string, error) {
 		}
 	}
 	return listed, nil
+}
+
+// secrets picks the listed values and the agent's keys. A shorter value, such as 1 or true, would also match ordinary text.
+func secrets(request Request, listed map[string]string) map[string]string {
+	const shortest = 8
+	values := map[string]string{}
+	if request.Agent != nil {
+		for _, key := range request.Agent.Keys {
+			values[key.Name] = strings.TrimSpace(request.Host.Env[key.Name])
+		}
+	}
+	maps.Copy(values, listed)
+	maps.DeleteFunc(values, func(_, value string) bool { return len(value) < shortest })
+	return values
 }
