@@ -3,7 +3,7 @@
 # An argument picks benchmarks by name. docs/performance.md has the method.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-for part in tools images daemons; do . "scripts/lab/$part.sh"; done
+for part in tools images daemons slurm; do . "scripts/lab/$part.sh"; done
 enter_lab "$@"
 umask 022
 

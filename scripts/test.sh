@@ -3,7 +3,7 @@
 # With arguments, such as -test.run Git, it runs only the suite, and passes them on.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-for part in tools images daemons; do . "scripts/lab/$part.sh"; done
+for part in tools images daemons slurm; do . "scripts/lab/$part.sh"; done
 enter_lab "$@"
 umask 022
 

@@ -118,45 +118,6 @@ start_rootless_docker() {
 	await docker_works
 }
 
-# Two nodes on loopback, with their own munge. The tests never use a real cluster.
-need_slurm() {
-	is_root || return 1
-	{ have slurmctld && have slurmd && have munged; } || from_distribution slurmctld slurmd slurm-client munge || return
-	local dir=$RUN/slurm host node && host=$(hostname -s)
-	mkdir -p "$dir"/{state,spool}
-	(umask 077 && head -c 128 /dev/urandom >"$dir/key")
-	cat >"$dir/slurm.conf" <<-EOF
-		ClusterName=lab
-		SlurmctldHost=$host(127.0.0.1)
-		SlurmctldPort=17100
-		SlurmUser=root
-		AuthInfo=socket=$dir/munge.sock
-		CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
-		StateSaveLocation=$dir/state
-		SlurmdSpoolDir=$dir/spool/%n
-		SlurmctldPidFile=$dir/ctld.pid
-		SlurmdPidFile=$dir/%n.pid
-		ProctrackType=proctrack/linuxproc
-		TaskPlugin=task/none
-		SelectType=select/cons_tres
-		SelectTypeParameters=CR_Core
-		SlurmdParameters=config_overrides
-		SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
-		MaxArraySize=400
-		ReturnToService=2
-		NodeName=n1 NodeHostname=$host NodeAddr=127.0.0.1 Port=17101 CPUs=2 RealMemory=4000
-		NodeName=n2 NodeHostname=$host NodeAddr=127.0.0.1 Port=17102 CPUs=2 RealMemory=4000
-		PartitionName=debug Nodes=n1,n2 Default=YES MaxTime=INFINITE State=UP
-		PartitionName=short Nodes=n1,n2 DefaultTime=1 MaxTime=INFINITE State=UP
-	EOF
-	export SLURM_CONF=$dir/slurm.conf
-	start munge munged -F --force --key-file "$dir/key" --socket "$dir/munge.sock" --pid-file "$dir/munge.pid" --seed-file "$dir/seed"
-	await munge -n -S "$dir/munge.sock" || return
-	start slurmctld slurmctld -D -f "$SLURM_CONF"
-	for node in n1 n2; do start $node slurmd -D -f "$SLURM_CONF" -N $node; done
-	await sh -c 'sinfo -h -t idle -o %D | grep -qx 2' && export LAB_SLURM=1
-}
-
 # build_suite leaves the binary and the suite where the unprivileged user can run them.
 build_suite() {
 	make --no-print-directory build
