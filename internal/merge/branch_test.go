@@ -84,7 +84,7 @@ func TestBranchRunsNothingOfTheAgentAndNoHook(t *testing.T) {
 	ran := filepath.Join(p.root, "ran")
 	p.shell(`for h in reference-transaction post-index-change pre-commit post-commit monitor; do printf '#!/bin/sh\necho $0 >>` + ran + `\n' >.git/hooks/$h; chmod +x .git/hooks/$h; done
 git config filter.mark.clean .git/hooks/monitor; git config core.splitIndex true`)
-	p.Repository.Programs = treetest.Programs(append([]string{"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=core.fsmonitor", "GIT_CONFIG_VALUE_0=.git/hooks/monitor", "GIT_INDEX_FILE=" + ran}, treetest.Identity...)...)
+	p.Programs = treetest.Programs(append([]string{"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=core.fsmonitor", "GIT_CONFIG_VALUE_0=.git/hooks/monitor", "GIT_INDEX_FILE=" + ran}, treetest.Identity...)...)
 	p.one(p.source("task", nil, files{".gitattributes": text("* filter=mark text\n"), "new": text("a\r\n")}))
 	p.prints("test ! -e "+ran+"; git cat-file -s agent/task:new", "3")
 }
@@ -104,6 +104,15 @@ func TestBranchSeparatesTheUsersEdits(t *testing.T) {
 		}
 		source.Uncommitted = func() (*changes.Set, error) { return treetest.Set(t, committed, submitted), nil }
 	}
+}
+
+func TestBranchStoresLargeFilesAsPointers(t *testing.T) {
+	if _, err := treetest.Programs().Find("git-lfs"); err != nil {
+		t.Skip("git-lfs is not installed")
+	}
+	p := newProject(t, files{".gitattributes": text("*.bin filter=lfs -text\n")}, "git lfs install --local >/dev/null; mkdir -p .git/lfs;")
+	p.one(p.source("task", nil, files{"model.bin": text("weights")}))
+	p.prints("git show agent/task:model.bin | tail -1; git checkout -q agent/task; cat model.bin", "size 7 weights")
 }
 
 func TestBranchNames(t *testing.T) {
@@ -160,7 +169,7 @@ func TestBranchesAreAllOrNone(t *testing.T) {
 		expectError(t, err, words, "no branch was made")
 		p.prints("git branch", "* main")
 	}
-	p.Repository.Programs = treetest.Programs()
+	p.Programs = treetest.Programs()
 	_, err := p.branch(fine)
 	expectError(t, err, "git config --global user.email")
 }

@@ -135,7 +135,7 @@ func (w *world) expectSettled(before string, after files) (applied bool) {
 	w.t.Helper()
 	applied = phaseIn(journalDir(w.Options)) == committed
 	for _, r := range w.recover() {
-		if r.Finished != applied || len(r.Left) > 0 || r.Workspace != w.Workspace {
+		if r.Finished != applied || len(r.Left) > 0 || r.Workspace != w.Workspace || r.Sources[0] != "0" {
 			w.t.Fatalf("the report is wrong: %s", r)
 		}
 	}

@@ -37,6 +37,7 @@ type journalHeader struct {
 	Format    int
 	Owner     host.Process
 	Workspace string
+	Sources   []string
 	// ID makes the names of this apply's own files unique.
 	ID    string
 	Steps int
@@ -78,6 +79,9 @@ func newJournal(p *Plan) *journal {
 		steps = steps[1:]
 	}
 	header := journalHeader{Format: journalFormat, Owner: host.Self(), Workspace: p.options.Workspace, ID: strings.ToLower(rand.Text()[:10]), Steps: len(steps)}
+	for _, source := range p.sources {
+		header.Sources = append(header.Sources, source.Name)
+	}
 	return &journal{journalHeader: header, dir: journalDir(p.options), phase: drafting, steps: steps, tree: p.tree}
 }
 

@@ -20,6 +20,9 @@ import (
 )
 
 // Source is the work of one task.
+//
+// Content cannot always tell that a source was applied before: among repeated lines that both sides
+// changed, git may merge an edit a second time. So the caller records what it has applied.
 type Source struct {
 	Name string
 	Set  *changes.Set

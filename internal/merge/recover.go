@@ -18,6 +18,8 @@ import (
 // Recovered tells what became of an interrupted apply.
 type Recovered struct {
 	Workspace string
+	// Sources are the names of the sources, so that the caller can mark them as applied.
+	Sources []string
 	// Finished is true if the apply had committed. Otherwise it was rolled back.
 	Finished bool
 	// Left are the files that someone changed meanwhile, and that stay as they are.
@@ -43,7 +45,7 @@ func (r Recovered) String() string {
 }
 
 func (j *journal) outcome() Recovered {
-	return Recovered{Workspace: j.Workspace, Finished: j.phase == committed, Left: slices.Sorted(slices.Values(j.left)), Saved: slices.Sorted(slices.Values(j.saved))}
+	return Recovered{Workspace: j.Workspace, Sources: j.Sources, Finished: j.phase == committed, Left: slices.Sorted(slices.Values(j.left)), Saved: slices.Sorted(slices.Values(j.saved))}
 }
 
 // Recover rolls back or finishes every apply whose process is gone. With nothing to do, it costs one failed open.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -173,9 +174,13 @@ func (t *tree) content(name string, mode fs.FileMode) (io.ReadCloser, error) {
 	return io.NopCloser(strings.NewReader(string(target[:max(n, 0)]))), err
 }
 
+var hashBuffers = sync.Pool{New: func() any { return new([chunk]byte) }}
+
 func versionOf(mode fs.FileMode, content io.Reader) (*changes.Version, error) {
+	buf := hashBuffers.Get().(*[chunk]byte)
+	defer hashBuffers.Put(buf)
 	sum := sha256.New()
-	size, err := io.Copy(sum, content)
+	size, err := io.CopyBuffer(sum, readerFunc(content.Read), buf[:]) // a file's WriteTo would make a buffer of its own
 	return &changes.Version{Mode: mode, Size: size, Hash: changes.Hash(sum.Sum(nil))}, err
 }
 

@@ -38,7 +38,7 @@ func (b *binaryWriter) write(out *bufio.Writer, s *side) error {
 	b.out = out
 	b.zip.Reset(b)
 	fmt.Fprintf(out, "%sliteral %d\n", binaryMarker, s.size())
-	if _, err := io.Copy(b.zip, content); err != nil {
+	if _, err := io.CopyN(b.zip, content, s.size()); err != nil {
 		return err
 	}
 	return errors.Join(b.zip.Close(), b.endLine(), out.WriteByte('\n'))
@@ -137,7 +137,7 @@ func applyDelta(out io.Writer, source *io.SectionReader, delta *bufio.Reader) er
 	}
 	for {
 		op, err := delta.ReadByte()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		from, size := io.Reader(delta), int64(op)

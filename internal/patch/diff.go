@@ -68,12 +68,14 @@ func anchors(from, to []string) []anchor {
 		}
 		ends[n] = l
 	}
-	list := make([]anchor, len(ends))
-	for n := len(ends) - 1; n >= 0; n-- {
-		if list[n] = ends[n].anchor; n > 0 {
-			ends[n-1] = ends[n].previous
-		}
+	if len(ends) == 0 {
+		return nil
 	}
+	var list []anchor
+	for l := ends[len(ends)-1]; l != nil; l = l.previous {
+		list = append(list, l.anchor)
+	}
+	slices.Reverse(list)
 	return list
 }
 
