@@ -186,6 +186,14 @@ func (w *SetWriter) Commit(changes []Change, leftOut []LeftOut) error {
 	return nil
 }
 
+// CommitContents makes a set of every stored content and no changes, for a caller that lists them elsewhere.
+func (w *SetWriter) CommitContents() error {
+	if err := w.Sync(); err != nil {
+		return err
+	}
+	return w.publish(&Set{pack: w.pack})
+}
+
 func (w *SetWriter) keepOnly(changes []Change) error {
 	used := make([]int64, 0, len(w.pack.index))
 	for _, c := range changes {

@@ -1,0 +1,28 @@
+package changes
+
+import (
+	"io/fs"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// searchOnly needs no read permission, and spares NFS a round trip for each directory of a path.
+const searchOnly = unix.O_PATH
+
+// chmodAt goes through a descriptor, because fchmodat follows links before Linux 6.6.
+func chmodAt(dir int, name string, mode fs.FileMode) error {
+	fd, err := openAt(dir, name, unix.O_PATH|unix.O_NOFOLLOW)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return err
+	}
+	if stat.Mode&unix.S_IFMT == unix.S_IFLNK {
+		return unix.ELOOP
+	}
+	return unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), uint32(mode.Perm()))
+}

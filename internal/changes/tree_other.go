@@ -1,0 +1,15 @@
+//go:build !linux
+
+package changes
+
+import (
+	"io/fs"
+
+	"golang.org/x/sys/unix"
+)
+
+const searchOnly = unix.O_RDONLY
+
+func chmodAt(dir int, name string, mode fs.FileMode) error {
+	return unix.Fchmodat(dir, name, uint32(mode.Perm()), unix.AT_SYMLINK_NOFOLLOW)
+}
