@@ -1,0 +1,5 @@
+//go:build !linux
+
+package workcopy
+
+func overlaySupport(string, string) (mounts []string, possible bool) { return nil, false }
