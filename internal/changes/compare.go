@@ -12,7 +12,9 @@ type Difference struct {
 }
 
 // Unsure reports that the stamps are equal, but Before was racy. Only the content can tell.
-func (d Difference) Unsure() bool { return d.Before.Name != "" && d.After.Name != "" && d.Before.Stamp == d.After.Stamp }
+func (d Difference) Unsure() bool {
+	return d.Before.Name != "" && d.After.Name != "" && d.Before.Stamp == d.After.Stamp
+}
 
 // Compare yields what may have changed, one directory at a time, parents first. A file that was
 // only touched is included. A directory is included if it came, went, or changed its mode.

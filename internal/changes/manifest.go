@@ -1,24 +1,17 @@
 package changes
 
 import (
-	"bufio"
 	"encoding/gob"
-	"errors"
 	"fmt"
-	"hash/crc32"
-	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 )
 
-// A manifest is a line that names the format, gob values, and a checksum of both. The values are
-// a header and then its lists in chunks, so that neither side holds a second copy of a long list.
+// A manifest is a header and then its lists in chunks, so that neither side holds a second copy of a long list.
 const (
 	manifestName   = "manifest"
-	manifestPrefix = "agent-container change set "
-	manifestFormat = manifestPrefix + "1\n"
+	manifestFormat = "agent-container change set 1"
 	chunkLength    = 1024
 )
 
@@ -44,11 +37,7 @@ func (h *Hash) UnmarshalBinary(data []byte) error {
 	return nil
 }
 
-func writeManifest(out io.Writer, set *Set) error {
-	sum := crc32.NewIEEE()
-	buffered := bufio.NewWriterSize(io.MultiWriter(out, sum), 1<<16)
-	_, err := buffered.WriteString(manifestFormat)
-	encoder := gob.NewEncoder(buffered)
+func encodeManifest(encoder *gob.Encoder, set *Set) (err error) {
 	encode := func(value any) {
 		if err == nil {
 			err = encoder.Encode(value)
@@ -72,53 +61,16 @@ func writeManifest(out io.Writer, set *Set) error {
 	for chunk := range slices.Chunk(set.LeftOut, chunkLength) {
 		encode(chunk)
 	}
-	if err == nil {
-		err = buffered.Flush()
-	}
-	if err == nil {
-		_, err = out.Write(sum.Sum(nil))
-	}
 	return err
 }
 
 // readManifest returns a set whose pack is not open yet.
-func readManifest(dir string, withChanges bool) (*Set, error) {
-	file, err := os.Open(filepath.Join(dir, manifestName))
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	body, err := checkedBody(file)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", file.Name(), err)
-	}
-	set, err := decodeManifest(gob.NewDecoder(body), withChanges)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w: %w", file.Name(), ErrDamaged, err)
-	}
-	return set, nil
-}
-
-// checkedBody returns the gob values, once the format and the checksum are right.
-func checkedBody(file *os.File) (io.Reader, error) {
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	length := max(0, info.Size()-crc32.Size)
-	body := bufio.NewReader(io.NewSectionReader(file, 0, length))
-	if line, _ := body.ReadSlice('\n'); string(line) != manifestFormat && strings.HasPrefix(string(line), manifestPrefix) {
-		return nil, errors.New("it is in a format that this agent-container does not know; use the version that wrote it")
-	}
-	sum := crc32.NewIEEE()
-	if _, err := io.CopyN(sum, file, length); err != nil {
-		return nil, err
-	}
-	stored, err := io.ReadAll(file)
-	if err == nil && !slices.Equal(stored, sum.Sum(nil)) {
-		err = ErrDamaged
-	}
-	return body, err
+func readManifest(dir string, withChanges bool) (set *Set, err error) {
+	err = ReadChecked(filepath.Join(dir, manifestName), manifestFormat, func(decoder *gob.Decoder) (err error) {
+		set, err = decodeManifest(decoder, withChanges)
+		return err
+	})
+	return set, err
 }
 
 func decodeManifest(decoder *gob.Decoder, withChanges bool) (*Set, error) {
@@ -126,11 +78,12 @@ func decodeManifest(decoder *gob.Decoder, withChanges bool) (*Set, error) {
 	if err := decoder.Decode(&header); err != nil {
 		return nil, err
 	}
-	set := &Set{pack: &pack{name: filepath.Base(header.Pack), end: header.End, stored: header.Stored, index: map[Hash]extent{}}}
+	set := &Set{pack: &pack{name: filepath.Base(header.Pack), end: header.End, stored: header.Stored, index: make(map[Hash]extent, header.Contents)}}
 	err := decodeList(decoder, header.Contents, func(c manifestContent) { set.pack.index[c.Hash] = extent{c.Offset, c.Size, c.Stored} })
 	if err != nil || !withChanges {
 		return set, err
 	}
+	set.Changes = slices.Grow(set.Changes, header.Changes)
 	if err := decodeList(decoder, header.Changes, func(c Change) { set.Changes = append(set.Changes, c) }); err != nil {
 		return nil, err
 	}

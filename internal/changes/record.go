@@ -2,6 +2,7 @@ package changes
 
 import (
 	"encoding/binary"
+	"encoding/gob"
 	"io/fs"
 	"iter"
 	"maps"
@@ -31,13 +32,54 @@ type Entry struct {
 	Hash Hash
 }
 
-// Record is a tree at one time. It can be stored with encoding/gob.
+// Record is a tree at one time.
 type Record struct {
 	// Dirs has every directory that was read.
 	Dirs map[string]Listing
 	// Uncovered names the directories that were not read. Nothing is known about what lies below them.
 	Uncovered []LeftOut
 	Started   time.Time
+}
+
+type recordHeader struct {
+	Dirs      int
+	Uncovered []LeftOut
+	Started   time.Time
+}
+
+type recordDir struct {
+	Path    string
+	Listing Listing
+}
+
+// Encode writes a directory at a time, because gob holds several copies of each value.
+func (r *Record) Encode(encoder *gob.Encoder) error {
+	if err := encoder.Encode(recordHeader{len(r.Dirs), r.Uncovered, r.Started}); err != nil {
+		return err
+	}
+	for path, listing := range r.Dirs {
+		if err := encoder.Encode(recordDir{path, listing}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Decode undoes Encode. It trusts the data, as ReadChecked allows.
+func (r *Record) Decode(decoder *gob.Decoder) error {
+	var header recordHeader
+	if err := decoder.Decode(&header); err != nil {
+		return err
+	}
+	*r = Record{Dirs: make(map[string]Listing, header.Dirs), Uncovered: header.Uncovered, Started: header.Started}
+	for range header.Dirs {
+		var dir recordDir
+		if err := decoder.Decode(&dir); err != nil {
+			return err
+		}
+		r.Dirs[dir.Path] = dir.Listing
+	}
+	return nil
 }
 
 // Racy reports whether a file changed so shortly before the record that another change could leave its stamp as it is.

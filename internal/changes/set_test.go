@@ -150,7 +150,7 @@ func TestDamageIsAnError(t *testing.T) {
 
 func TestUnknownFormatIsNotOverwritten(t *testing.T) {
 	dir := t.TempDir()
-	check(t, os.WriteFile(filepath.Join(dir, manifestName), []byte(manifestPrefix+"2\nanything"), 0o600))
+	check(t, os.WriteFile(filepath.Join(dir, manifestName), []byte(manifestFormat+"0\nanything"), 0o600))
 	if _, err := NewSetWriter(dir); err == nil || !strings.Contains(err.Error(), "format") {
 		t.Error(err)
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
@@ -98,13 +99,13 @@ func (w *SetWriter) Store(mode fs.FileMode, content io.Reader) (*Version, error)
 	n, err := fill(buf[:], content)
 	v := &Version{Mode: mode, Size: int64(n)}
 	var at extent
-	switch err {
-	case io.EOF:
+	switch {
+	case errors.Is(err, io.EOF):
 		if v.Hash = sha256.Sum256(buf[:n]); w.Has(v.Hash) {
 			return v, nil
 		}
 		at, err = writeSparse(w.pack.file, w.pack.end, bytes.NewReader(buf[:n]))
-	case nil:
+	case err == nil:
 		sum := sha256.New()
 		at, err = writeSparse(w.pack.file, w.pack.end, io.TeeReader(io.MultiReader(bytes.NewReader(buf[:n]), content), sum))
 		v.Size, v.Hash = at.size, Hash(sum.Sum(nil))
@@ -216,7 +217,8 @@ func (w *SetWriter) keepOnly(changes []Change) error {
 
 // publish replaces the manifest, and only then removes the pack that it named before.
 func (w *SetWriter) publish(set *Set) error {
-	if err := w.writePending(func(file io.Writer) error { return writeManifest(file, set) }); err != nil {
+	encode := func(encoder *gob.Encoder) error { return encodeManifest(encoder, set) }
+	if err := w.writePending(func(file io.Writer) error { return WriteChecked(file, manifestFormat, encode) }); err != nil {
 		return err
 	}
 	if err := os.Rename(filepath.Join(w.dir, pendingName), filepath.Join(w.dir, manifestName)); err != nil {

@@ -2,6 +2,7 @@ package changes
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"os"
 	"sync"
@@ -44,9 +45,9 @@ func writeSparse(dst *os.File, offset int64, src io.Reader) (extent, error) {
 		switch {
 		case err != nil:
 			return at, err
-		case readErr == io.EOF && at.stored < at.size:
+		case errors.Is(readErr, io.EOF) && at.stored < at.size:
 			return at, dst.Truncate(offset + at.size)
-		case readErr == io.EOF:
+		case errors.Is(readErr, io.EOF):
 			return at, nil
 		case readErr != nil:
 			return at, readErr

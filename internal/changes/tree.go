@@ -239,7 +239,7 @@ func (c *Cursor) List(ctx context.Context, dir string, limit int, skip func(path
 	}
 	defer opened.Close()
 	names, err := opened.Readdirnames(limit)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	slices.Sort(names)
@@ -266,4 +266,3 @@ func (c *Cursor) List(ctx context.Context, dir string, limit int, skip func(path
 func Gone(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, ErrNotFile)
 }
-

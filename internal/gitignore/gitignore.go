@@ -74,7 +74,7 @@ func (m *Matcher) Excluded(file string, isDir bool) bool {
 	}
 	name := file[strings.LastIndexByte(file, '/')+1:]
 	for ; s != nil; s = s.outer {
-		for i := len(s.patterns) - 1; i >= 0; i-- {
+		for i := range slices.Backward(s.patterns) {
 			p, text := &s.patterns[i], name
 			if p.anchored {
 				text = file[len(s.prefix):]

@@ -2,11 +2,7 @@
 package workcopy
 
 import (
-	"bytes"
-	"crypto/sha256"
-	"encoding/gob"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -74,16 +70,15 @@ type Base struct {
 	// Notes tell the user what is not in the base. Each is one line, safe for a terminal.
 	Notes []string
 
-	dir   string
-	state baseState
+	dir string
 }
 
 type baseState struct {
-	Origin origin
-	// Files lacks the live directories. A live file is in it without a hash.
-	Files    *changes.Record
+	Origin   origin
 	LiveDirs []liveDir
 	Notes    []string
+	// files lacks the live directories. A live file is in it without a hash.
+	files *changes.Record
 }
 
 // liveDir is an ignored directory that is not pinned.
@@ -98,38 +93,18 @@ const baseName = "base"
 
 // OpenBase reads what Snapshot stored in dir.
 func OpenBase(dir string) (*Base, error) {
-	b := &Base{dir: dir}
-	if err := load(filepath.Join(dir, baseName), &b.state); err != nil {
-		return nil, fmt.Errorf("cannot read the project as it was at submission: %w", err)
+	var state baseState
+	if err := readBase(dir, &state); err != nil {
+		return nil, err
 	}
-	b.Notes = b.state.Notes
-	return b, nil
+	return &Base{Notes: state.Notes, dir: dir}, nil
 }
 
-const stateFormat = "agent-container work copy 1\n"
-
-// encode returns the format, a gob value, and a checksum of both.
-func encode(state any) ([]byte, error) {
-	content := bytes.NewBufferString(stateFormat)
-	err := gob.NewEncoder(content).Encode(state)
-	sum := sha256.Sum256(content.Bytes())
-	return append(content.Bytes(), sum[:]...), err
-}
-
-func load(path string, state any) error {
-	content, err := os.ReadFile(path)
-	if err != nil {
-		return err
+func readBase(dir string, state *baseState, files ...*changes.Record) error {
+	if err := readState(filepath.Join(dir, baseName), state, files...); err != nil {
+		return fmt.Errorf("cannot read the project as it was at submission: %w", err)
 	}
-	end := len(content) - sha256.Size
-	if end < 0 || sha256.Sum256(content[:end]) != [sha256.Size]byte(content[end:]) {
-		return fmt.Errorf("%s: %w", path, changes.ErrDamaged)
-	}
-	value, known := bytes.CutPrefix(content[:end], []byte(stateFormat))
-	if !known {
-		return fmt.Errorf("%s is in a format that this agent-container does not know; use the version that wrote it", path)
-	}
-	return gob.NewDecoder(bytes.NewReader(value)).Decode(state)
+	return nil
 }
 
 // isGit ignores case, as git does when it refuses such a path.

@@ -87,6 +87,7 @@ func (v *view) close() {
 // trusts no earlier hash. If ctx ends while contents are stored, those so far are still committed.
 // After an error the last set is untouched.
 func (c *Copy) Capture(ctx context.Context, setDir string, final bool, exclude []string) (*Summary, error) {
+	defer saveMemory()()
 	k := &capture{
 		Copy: c, final: final, exclude: pathSet(exclude),
 		liveBefores: map[*changes.Version]changes.Stamp{}, unknown: changes.PathSet{},
@@ -131,7 +132,7 @@ func (k *capture) run(ctx context.Context, setDir string) error {
 		return nil
 	}
 	// A purge or an `rm -rf` may be under way, and not have reached a canary yet.
-	if lostEntries(cmp.Or(k.last.record, k.state.Files), now) {
+	if lostEntries(cmp.Or(k.last.record, k.state.files), now) {
 		time.Sleep(k.state.Origin.Limits.Pause)
 		earlier := now
 		now = k.walk(ctx)
@@ -144,7 +145,8 @@ func (k *capture) run(ctx context.Context, setDir string) error {
 		return err
 	}
 	if k.final {
-		now = nil // nothing will be compared with it
+		// No checkpoint follows, and storing needs the memory.
+		now, k.last.record, k.hashed = nil, nil, map[fileID]*changes.Version{}
 	}
 	k.markIgnored()
 	if err := k.store(ctx, setDir); err != nil {

@@ -17,17 +17,22 @@ import (
 // Checkout makes a copy in scratch, which must hold no other. from is nil, or the work of an
 // earlier attempt on this base to go on from.
 func (b *Base) Checkout(ctx context.Context, scratch string, from *changes.Set) (*Copy, error) {
+	defer saveMemory()()
+	base := &baseState{files: &changes.Record{}}
+	if err := readBase(b.dir, base, base.files); err != nil {
+		return nil, err
+	}
 	c := newCopy(scratch, copyState{
-		Origin: b.state.Origin, BaseDir: b.dir, Continues: from != nil,
-		Files: &changes.Record{Dirs: map[string]changes.Listing{}},
+		Origin: base.Origin, BaseDir: b.dir, Continues: from != nil,
+		files: &changes.Record{Dirs: map[string]changes.Listing{}},
 	})
-	if err := c.checkOut(ctx, b, from); err != nil {
+	if err := c.checkOut(ctx, base, from); err != nil {
 		return nil, fmt.Errorf("cannot copy the project to %s: %w", scratch, err)
 	}
 	return c, nil
 }
 
-func (c *Copy) checkOut(ctx context.Context, b *Base, from *changes.Set) error {
+func (c *Copy) checkOut(ctx context.Context, b *baseState, from *changes.Set) error {
 	var stat unix.Stat_t
 	if err := errors.Join(os.MkdirAll(c.scratch, 0o700), c.makeTree(), unix.Lstat(c.Dir, &stat)); err != nil {
 		return err
@@ -38,15 +43,15 @@ func (c *Copy) checkOut(ctx context.Context, b *Base, from *changes.Set) error {
 		return err
 	}
 	defer p.close()
-	if p.contents, err = changes.OpenSet(b.dir); err != nil {
+	if p.contents, err = changes.OpenSet(c.state.BaseDir); err != nil {
 		return err
 	}
 	defer p.contents.Close()
 
-	c.chooseOverlays(p.project, b.state.LiveDirs, from)
+	c.chooseOverlays(p.project, b.LiveDirs, from)
 	live := b.livePaths()
 	maps.DeleteFunc(live, func(path string, _ bool) bool { return c.isOverlay(path) })
-	c.state.Sources = p.findSources(ctx, live)
+	c.state.sources = p.findSources(ctx, live)
 	c.noteChanges(b)
 	// An overlay shows the project's own times, and make must be able to compare ours with them.
 	if len(c.state.Overlays) == 0 {
@@ -54,18 +59,18 @@ func (c *Copy) checkOut(ctx context.Context, b *Base, from *changes.Set) error {
 		if err != nil {
 			return err
 		}
-		p.shift = newTimeShift(now, mtimes(b.state.Files, c.state.Sources))
+		p.shift = newTimeShift(now, mtimes(b.files, c.state.sources))
 	}
-	if err := p.placeAll(ctx, b.state.Files, false); err != nil {
+	if err := p.placeAll(ctx, b.files, false); err != nil {
 		return err
 	}
-	if err := p.placeAll(ctx, c.state.Sources, true); err != nil {
+	if err := p.placeAll(ctx, c.state.sources, true); err != nil {
 		return err
 	}
-	if err := errors.Join(c.makeMountPoints(p.target), p.dateDirs(b.state.Files), p.dateDirs(c.state.Sources)); err != nil {
+	if err := errors.Join(c.makeMountPoints(p.target), p.dateDirs(b.files), p.dateDirs(c.state.sources)); err != nil {
 		return err
 	}
-	if err := c.recordPlaced(ctx, p, b.state.Files, nil); err != nil {
+	if err := c.recordPlaced(ctx, p, b.files, nil); err != nil {
 		return err
 	}
 	if from != nil {
@@ -81,6 +86,7 @@ func (c *Copy) CopyInstead(ctx context.Context) error {
 	if len(c.state.Overlays) == 0 {
 		return nil
 	}
+	defer saveMemory()()
 	if err := c.copyInstead(ctx); err != nil {
 		return fmt.Errorf("cannot copy the project's ignored directories to %s: %w", c.scratch, err)
 	}
@@ -103,8 +109,8 @@ func (c *Copy) copyInstead(ctx context.Context) error {
 	}
 	// The parents' listings may already name other live files.
 	for dir, listing := range sources.Dirs {
-		if _, listed := c.state.Sources.Dirs[dir]; !listed {
-			c.state.Sources.Dirs[dir] = listing
+		if _, listed := c.state.sources.Dirs[dir]; !listed {
+			c.state.sources.Dirs[dir] = listing
 		}
 	}
 	c.state.Overlays = nil
@@ -128,12 +134,12 @@ func (c *Copy) newPlacer() (*placer, error) {
 
 func (p *placer) close() { _, _ = p.target.Close(), p.project.Close() }
 
-func (b *Base) livePaths() changes.PathSet {
+func (b *baseState) livePaths() changes.PathSet {
 	live := changes.PathSet{}
-	for _, dir := range b.state.LiveDirs {
+	for _, dir := range b.LiveDirs {
 		live[dir.Path] = true
 	}
-	for path, entry := range b.state.Files.All() {
+	for path, entry := range b.files.All() {
 		if entry.IsFile() && entry.Hash == (changes.Hash{}) {
 			live[path] = true
 		}
@@ -158,9 +164,9 @@ func (p *placer) findSources(ctx context.Context, live changes.PathSet) *changes
 }
 
 // noteChanges names the first few live files that are not as they were at submission.
-func (c *Copy) noteChanges(b *Base) {
-	find := c.state.Sources.Finder()
-	for path, then := range b.state.Files.All() {
+func (c *Copy) noteChanges(b *baseState) {
+	find := c.state.sources.Finder()
+	for path, then := range b.files.All() {
 		if !then.IsFile() || then.Hash != (changes.Hash{}) || len(c.Notes) == 10 {
 			continue
 		}
@@ -172,7 +178,7 @@ func (c *Copy) noteChanges(b *Base) {
 
 // recordPlaced adds the given directories, or all of Dir, to the record that captures compare with.
 func (c *Copy) recordPlaced(ctx context.Context, p *placer, pinned *changes.Record, dirs []string) error {
-	findPinned, findSource := pinned.Finder(), c.state.Sources.Finder()
+	findPinned, findSource := pinned.Finder(), c.state.sources.Finder()
 	cursor := p.target.Cursor()
 	defer cursor.Close()
 	placed := p.target.Walk(ctx, changes.WalkOptions{Start: dirs, Skip: c.isOverlay, Filter: func(dir string, entries []changes.Info) []changes.Info {
@@ -181,7 +187,7 @@ func (c *Copy) recordPlaced(ctx context.Context, p *placer, pinned *changes.Reco
 			if source, live := findSource(path); !live {
 				entry, _ := findPinned(path)
 				entries[i].Hash = entry.Hash
-			} else if source.IsFile() && c.state.Sources.Racy(source.Stamp) {
+			} else if source.IsFile() && c.state.sources.Racy(source.Stamp) {
 				// The project's file could change again and keep its stamp, so only a hash can vouch for it.
 				entries[i].Hash, _ = hashPath(ctx, cursor, path)
 			}
@@ -191,7 +197,7 @@ func (c *Copy) recordPlaced(ctx context.Context, p *placer, pinned *changes.Reco
 	if len(placed.Uncovered) > 0 {
 		return errors.Join(ctx.Err(), fmt.Errorf("%s: %s", placed.Uncovered[0].Path, placed.Uncovered[0].Reason))
 	}
-	maps.Copy(c.state.Files.Dirs, placed.Dirs)
+	maps.Copy(c.state.files.Dirs, placed.Dirs)
 	c.Notes = append(c.Notes, notesFor(p.missing)...)
 	if err := c.settle(); err != nil {
 		return err

@@ -49,10 +49,10 @@ type copyState struct {
 	BaseDir string
 	// Inode is that of Dir.
 	Inode uint64
-	// Files is Dir as it was checked out, before any earlier attempt's work. Most live files have no hash.
-	Files *changes.Record
-	// Sources has the live files, as they were in the project when they were copied.
-	Sources *changes.Record
+	// files is Dir as it was checked out, before any earlier attempt's work. Most live files have no hash.
+	files *changes.Record
+	// sources has the live files, as they were in the project when they were copied.
+	sources *changes.Record
 	// Overlays maps each overlay's path to the inode of its lower directory.
 	Overlays map[string]uint64
 	// Ready is the filesystem's time when the copy was complete, and Oldest is its oldest mtime.
@@ -70,8 +70,8 @@ type fileID struct {
 
 // OpenCopy takes over the copy in scratch, so that its work can be captured after the launcher was killed.
 func OpenCopy(scratch string) (*Copy, error) {
-	var state copyState
-	if err := load(filepath.Join(scratch, stateName), &state); err != nil {
+	state := copyState{files: &changes.Record{}, sources: &changes.Record{}}
+	if err := readState(filepath.Join(scratch, stateName), &state, state.files, state.sources); err != nil {
 		return nil, fmt.Errorf("cannot open the task's copy of the project: %w", err)
 	}
 	c := newCopy(scratch, state)
@@ -92,12 +92,12 @@ func newCopy(scratch string, state copyState) *Copy {
 
 // save does not sync, because the tree is not synced either.
 func (c *Copy) save() error {
-	content, err := encode(c.state)
+	path := filepath.Join(c.scratch, stateName)
+	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(c.scratch, stateName)
-	if err := os.WriteFile(path+".new", content, 0o600); err != nil {
+	if err := errors.Join(writeState(file, c.state, c.state.files, c.state.sources), file.Close()); err != nil {
 		return err
 	}
 	return os.Rename(path+".new", path)

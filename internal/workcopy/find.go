@@ -18,7 +18,7 @@ func (k *capture) findChanges(ctx context.Context, now *changes.Record) {
 		k.unknown[dir.Path] = true
 		k.leaveOut(dir.Path, dir.Reason)
 	}
-	before := &changes.Record{Dirs: maps.Clone(k.state.Files.Dirs), Started: time.Now()}
+	before := &changes.Record{Dirs: maps.Clone(k.state.files.Dirs), Started: time.Now()}
 	if k.upper != nil && k.project != nil {
 		// What cannot be read of a lower directory counts as absent, so that the agent's files in it are kept.
 		maps.Copy(before.Dirs, k.replacedBy(ctx, now, k.upper.Tree, k.project.Tree).Dirs)
@@ -28,7 +28,7 @@ func (k *capture) findChanges(ctx context.Context, now *changes.Record) {
 		count++
 	}
 	k.list = make([]changes.Change, 0, count)
-	findSource := k.state.Sources.Finder()
+	findSource := k.state.sources.Finder()
 	for d := range changes.Compare(before, now) {
 		// Checkout waited for the clock to tick, so equal stamps are proof.
 		if d.Unsure() || k.exclude.Covers(d.Path) {

@@ -107,11 +107,12 @@ func (c *Copy) replacedBy(ctx context.Context, now *changes.Record, upper, proje
 	named, hidden := changes.PathSet{}, changes.PathSet{}
 	var start []string
 	for dir, listing := range now.Dirs {
-		if c.isOverlay(dir) && listing != "" {
+		switch {
+		case c.isOverlay(dir) && listing != "":
 			start = append(start, dir)
-		} else if c.overlayOf(dir) == "" {
+		case c.overlayOf(dir) == "":
 			continue
-		} else if isOpaque(cursor, dir) {
+		case isOpaque(cursor, dir):
 			hidden[dir] = true
 		}
 		for entry := range listing.All() {

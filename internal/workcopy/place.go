@@ -158,7 +158,7 @@ func copyLive(ctx context.Context, target, project *changes.Cursor, path string)
 		// Between two files, io.CopyN shares blocks or copies in the kernel.
 		const chunk = 256 << 20
 		for left := file.Size(); left > 0 && ctx.Err() == nil; left -= chunk {
-			if _, err := io.CopyN(out, file.OS, min(left, chunk)); err != nil && err != io.EOF {
+			if _, err := io.CopyN(out, file.OS, min(left, chunk)); err != nil && !errors.Is(err, io.EOF) {
 				return err
 			}
 		}

@@ -83,7 +83,7 @@ func (c *Copy) makeTree() (err error) {
 
 func (c *Copy) ageCanaries() error {
 	c.state.Oldest = c.state.Ready
-	for t := range mtimes(c.state.Files) {
+	for t := range mtimes(c.state.files) {
 		c.state.Oldest = min(c.state.Oldest, t)
 	}
 	for n := range canaries {

@@ -28,6 +28,7 @@ func Snapshot(ctx context.Context, dir string, project Project) (*Base, error) {
 }
 
 func snapshot(ctx context.Context, dir string, project Project, limits limits) (*Base, error) {
+	defer saveMemory()()
 	tree, err := changes.OpenTree(project.Root)
 	if err != nil {
 		return nil, err
@@ -50,16 +51,19 @@ func snapshot(ctx context.Context, dir string, project Project, limits limits) (
 		return nil, fmt.Errorf("cannot store the project in %s: %w", dir, err)
 	}
 	files.Uncovered = nil
-	b := &Base{Notes: append(s.notes, notesFor(p.missing)...), dir: dir}
-	b.state = baseState{Origin: s.origin, Files: files, LiveDirs: s.liveDirs, Notes: b.Notes}
-	content, err := encode(b.state)
-	if err == nil {
-		err = renameio.WriteFile(filepath.Join(dir, baseName), content, 0o600, renameio.WithTempDir(dir))
-	}
+	state := baseState{Origin: s.origin, LiveDirs: s.liveDirs, Notes: append(s.notes, notesFor(p.missing)...)}
+	file, err := renameio.NewPendingFile(filepath.Join(dir, baseName), renameio.WithTempDir(dir))
 	if err != nil {
 		return nil, err
 	}
-	return b, nil
+	defer func() { _ = file.Cleanup() }()
+	if err := writeState(file, state, files); err != nil {
+		return nil, err
+	}
+	if err := file.CloseAtomicallyReplace(); err != nil {
+		return nil, err
+	}
+	return &Base{Notes: state.Notes, dir: dir}, nil
 }
 
 func pathSet(paths []string) changes.PathSet {

@@ -138,8 +138,8 @@ func TestIgnoredFilesPastTheirShareAreLive(t *testing.T) {
 	f := newFixture(t, `echo 'i*' >.gitignore; mkdir i1 i2; echo one >i1/f; echo two >i2/f; echo three >i3`)
 	f.limits.PinnedIgnored.Bytes = 5
 	f.start()
-	if live := f.base.livePaths(); len(live) != 2 || !live["i2"] || !live["i3"] {
-		t.Error(live)
+	if stored := f.sh(f.baseDir, "cat pack-*"); !strings.Contains(stored, "one") || strings.Contains(stored, "two") || strings.Contains(stored, "three") {
+		t.Error(stored)
 	}
 	expectSameTree(t, readTree(t, f.copy.Dir), readTree(t, f.root))
 }
