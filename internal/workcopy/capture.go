@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/agent-container/agent-container/internal/changes"
@@ -174,8 +173,8 @@ func (k *capture) walk(ctx context.Context) *changes.Record {
 	now := k.tree.Walk(ctx, options)
 	for path := range k.state.Overlays {
 		// A mount point cannot be replaced, but a directory above it can be renamed.
-		if _, err := k.tree.cursor.Dir(path); errors.Is(err, syscall.ENOTDIR) {
-			k.leaveOut(path, "a file has taken the place of this directory, so changes in it are not kept")
+		if mountPointReplaced(k.tree.cursor, path) {
+			k.leaveOut(path, "this ignored directory was moved away and replaced, so changes in it are not kept")
 		} else {
 			options.Start = append(options.Start, path)
 		}

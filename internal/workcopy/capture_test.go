@@ -1,10 +1,12 @@
 package workcopy
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -143,6 +145,36 @@ func TestCancelledCaptureLeavesTheLastCheckpoint(t *testing.T) {
 		t.Error(err)
 	}
 	f.expect("b:->new")
+}
+
+// endsWhen is a context that ends on a condition.
+type endsWhen struct {
+	context.Context //nolint:containedctx // it is one
+	ended           func() bool
+}
+
+func (c endsWhen) Err() error {
+	if c.ended() {
+		return context.DeadlineExceeded
+	}
+	return nil
+}
+
+func TestCaptureOutOfTimeCommitsWhatItHas(t *testing.T) {
+	f := newFixture(t, "").start()
+	f.agent("echo early >large")
+	f.capture(false)
+	f.agent("echo much later >large; echo small >small")
+	ctx := endsWhen{t.Context(), func() bool {
+		packs, _ := filepath.Glob(f.to + "/pack-*")
+		stored, _ := os.ReadFile(packs[0])
+		return bytes.Contains(stored, []byte("small"))
+	}}
+	if summary, err := f.copy.Capture(ctx, f.to, true, nil); err != nil || !summary.Incomplete {
+		t.Fatal(summary, err)
+	}
+	f.expect("large:->early", "small:->small")
+	f.expectLeftOut("large")
 }
 
 func TestSetOutlivesTheBaseAndTheProject(t *testing.T) {

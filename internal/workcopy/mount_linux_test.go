@@ -81,6 +81,20 @@ func TestCaptureReadsTheUpperDirectory(t *testing.T) {
 	f.expect("!web/big/1:old>new", "!web/big/2:old>-", "!web/big/4:?>new", "!web/big/d/e/a:old>-")
 }
 
+func TestReplacedMountPointIsNamed(t *testing.T) {
+	if !withOverlays(t) {
+		return
+	}
+	for _, script := range []string{"mkdir -p web/big; touch web/big/new", "touch web"} {
+		f := overlayFixture(t, "web/big", "").start()
+		f.agent("mv web moved; " + script)
+		if !f.capture(true).Incomplete {
+			t.Error("the caller was not told")
+		}
+		f.expectLeftOut("web/big")
+	}
+}
+
 func TestOverlaysAreOfferedOnlyWhereTheyWork(t *testing.T) {
 	if !withOverlays(t) {
 		return

@@ -100,6 +100,22 @@ func (c *Copy) makeMountPoints(tree *changes.Tree) (err error) {
 	return err
 }
 
+// mountPointReplaced reports whether Dir itself has files at an overlay's path, or in the way of it.
+func mountPointReplaced(tree *changes.Cursor, path string) bool {
+	dir, err := tree.OpenDir(path)
+	if err != nil {
+		return errors.Is(err, unix.ENOTDIR)
+	}
+	defer dir.Close()
+	var here, top unix.Stat_t
+	root, err := tree.Dir(".")
+	if err != nil || unix.Fstat(root, &top) != nil || unix.Fstat(int(dir.Fd()), &here) != nil || here.Dev != top.Dev {
+		return false // this process sees the overlay
+	}
+	names, _ := dir.Readdirnames(1)
+	return len(names) > 0
+}
+
 // replacedBy records the part of the lower directories that the upper ones replace or hide.
 func (c *Copy) replacedBy(ctx context.Context, now *changes.Record, upper, project *changes.Tree) *changes.Record {
 	cursor := upper.Cursor()
