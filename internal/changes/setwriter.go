@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
@@ -98,13 +99,13 @@ func (w *SetWriter) Store(mode fs.FileMode, content io.Reader) (*Version, error)
 	n, err := fill(buf[:], content)
 	v := &Version{Mode: mode, Size: int64(n)}
 	var at extent
-	switch err {
-	case io.EOF:
+	switch {
+	case errors.Is(err, io.EOF):
 		if v.Hash = sha256.Sum256(buf[:n]); w.Has(v.Hash) {
 			return v, nil
 		}
 		at, err = writeSparse(w.pack.file, w.pack.end, bytes.NewReader(buf[:n]))
-	case nil:
+	case err == nil:
 		sum := sha256.New()
 		at, err = writeSparse(w.pack.file, w.pack.end, io.TeeReader(io.MultiReader(bytes.NewReader(buf[:n]), content), sum))
 		v.Size, v.Hash = at.size, Hash(sum.Sum(nil))
@@ -186,6 +187,14 @@ func (w *SetWriter) Commit(changes []Change, leftOut []LeftOut) error {
 	return nil
 }
 
+// CommitContents makes a set of every stored content and no changes, for a caller that lists them elsewhere.
+func (w *SetWriter) CommitContents() error {
+	if err := w.Sync(); err != nil {
+		return err
+	}
+	return w.publish(&Set{pack: w.pack})
+}
+
 func (w *SetWriter) keepOnly(changes []Change) error {
 	used := make([]int64, 0, len(w.pack.index))
 	for _, c := range changes {
@@ -208,7 +217,8 @@ func (w *SetWriter) keepOnly(changes []Change) error {
 
 // publish replaces the manifest, and only then removes the pack that it named before.
 func (w *SetWriter) publish(set *Set) error {
-	if err := w.writePending(func(file io.Writer) error { return writeManifest(file, set) }); err != nil {
+	encode := func(encoder *gob.Encoder) error { return encodeManifest(encoder, set) }
+	if err := w.writePending(func(file io.Writer) error { return WriteChecked(file, manifestFormat, encode) }); err != nil {
 		return err
 	}
 	if err := os.Rename(filepath.Join(w.dir, pendingName), filepath.Join(w.dir, manifestName)); err != nil {
