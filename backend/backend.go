@@ -86,8 +86,10 @@ var ErrImageHangs = errors.New("the image's filesystem does not answer: squashfu
 type Spec struct {
 	Image string
 	// Scratch is a private, empty directory, removed after the run. Its name is unique.
-	Scratch     string
-	Mounts      []Mount // parents before children
+	Scratch string
+	Mounts  []Mount // parents before children
+	// Overlays appear in every mount that shows their Dir. Start fails where they cannot be had.
+	Overlays    []Overlay
 	Home        string
 	User        host.User
 	HostNetwork bool
@@ -120,6 +122,14 @@ func (m Mount) Option() string {
 	var line strings.Builder
 	_ = csv.NewWriter(&line).WriteAll([][]string{fields})
 	return strings.TrimSuffix(line.String(), "\n")
+}
+
+// Overlay shows Lower at the host path Dir, and keeps every write in Upper.
+type Overlay struct{ Dir, Lower, Upper, Work string }
+
+// Options are for the kernel's overlay filesystem. With userxattr, Upper can be read without root.
+func (o Overlay) Options() string {
+	return "lowerdir=" + o.Lower + ",upperdir=" + o.Upper + ",workdir=" + o.Work + ",userxattr,index=off"
 }
 
 // GPU is the accelerators to pass in.

@@ -58,6 +58,7 @@ type Args struct {
 	Common  []string `toml:"common"`
 	Yolo    []string `toml:"yolo"`
 	Verbose string   `toml:"verbose"`
+	Model   string   `toml:"model"` // a flag, which is given as FLAG=NAME
 }
 
 // Modes are the ways to start the agent.

@@ -37,6 +37,8 @@ func (b *Backend) arguments(spec backend.Spec, building bool) []string {
 		args = append(args, "--writable", "--userns")
 	case spec.User.UID == 0: // root could otherwise remount a read-only bind
 		args = append(args, "--userns", "--no-privs")
+	case len(spec.Overlays) > 0: // they are mounted in a user namespace, where a setuid engine has no rights
+		args = append(args, "--userns")
 	}
 	if b.version.isSingularity && b.version.release >= 400 {
 		args = append(args, "--no-oci")

@@ -17,6 +17,9 @@ import (
 	"github.com/agent-container/agent-container/internal/host"
 )
 
+// MountFlag makes this program call MountAndExec, if it is the first argument.
+const MountFlag = "--mount-overlays"
+
 // Start implements backend.Backend.
 func (b *Backend) Start(ctx context.Context, spec backend.Spec) (backend.Container, error) {
 	if spec.Image == backend.HostImage {
@@ -50,6 +53,9 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, building bool) (
 	cmd := b.command(context.WithoutCancel(ctx), env, append(b.arguments(spec, building), guestCommand...)...)
 	if building && spec.User.UID != 0 && b.version.isSingularity { // its --fakeroot needs subordinate ids, which clusters seldom give
 		becomeRoot(cmd)
+	}
+	if len(spec.Overlays) > 0 {
+		mountFirst(cmd, spec.Overlays)
 	}
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = log, log, []*os.File{theirs}
 	if err := cmd.Start(); err != nil {

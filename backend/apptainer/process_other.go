@@ -3,8 +3,11 @@
 package apptainer
 
 import (
+	"errors"
 	"os"
 	"os/exec"
+
+	"github.com/agent-container/agent-container/backend"
 )
 
 func widenPipe(*os.File) {}
@@ -14,3 +17,8 @@ func becomeRoot(*exec.Cmd) {}
 func askForSender(int) {}
 
 func awaitSender(*os.File) int { return 0 }
+
+func mountFirst(*exec.Cmd, []backend.Overlay) {}
+
+// MountAndExec needs Linux, as the engine does.
+func MountAndExec([]string) error { return errors.ErrUnsupported }

@@ -54,8 +54,13 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, building bool) (
 }
 
 func (b *Backend) create(ctx context.Context, spec backend.Spec, building bool) error {
+	volumes, err := overlayVolumes(spec)
+	if err != nil {
+		return err
+	}
 	if len(spec.RawArgs) == 0 {
 		config, host := b.configure(spec, building)
+		host.Mounts = append(host.Mounts, volumes...)
 		_, err := b.api.ContainerCreate(ctx, config, host, nil, nil, containerName(spec.Scratch))
 		return err
 	}

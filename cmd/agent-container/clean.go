@@ -8,10 +8,11 @@ import (
 )
 
 type cleanCmd struct {
-	Cache   bool `help:"Also remove the current images and agents."`
-	Homes   bool `help:"Also remove this workspace name's homes, with their logins and transcripts."`
-	Batches bool `help:"Also remove batches, with their logs and patches."`
-	Runs    bool `help:"Also remove the records of runs that have ended."`
+	Cache     bool `help:"Also remove the current images and agents."`
+	Homes     bool `help:"Also remove this workspace name's homes, with their logins and transcripts."`
+	Batches   bool `help:"Also remove batches, with their logs and their tasks' work."`
+	Runs      bool `help:"Also remove the records of runs that have ended."`
+	Unapplied bool `help:"Also remove those, even with work of a --copy run that was never applied."`
 }
 
 func (c *cleanCmd) Run(a *app) error {
@@ -22,7 +23,7 @@ func (c *cleanCmd) Run(a *app) error {
 	cfg := approved.Config()
 	store := cache.Cache{Dir: paths.Real(cfg.CacheDir)}
 	items := clean.Decide(a.ctx, clean.Places{
-		DataDir: cfg.DataDir, WorkspaceName: cfg.WorkspaceName, Cache: store, Guest: sandbox.GuestPath(store, a.host), Programs: approved.Programs(),
+		DataDir: cfg.DataDir, WorkspaceName: cfg.WorkspaceName, Cache: store, Guest: sandbox.GuestPath(store, a.host), Caller: callerOf(approved),
 	}, clean.Options(*c))
 	return clean.Apply(items, a.DryRun, a.JSON, a.console)
 }

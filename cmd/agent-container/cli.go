@@ -21,37 +21,41 @@ const programName = "agent-container"
 
 // grammar is the whole command line. Every command takes the flags at its root, unless a "for" tag names some.
 type grammar struct {
-	Run        runCmd        `cmd:"" default:"withargs" help:"Run an agent (the default command)."`
-	Exec       execCmd       `cmd:"" help:"Run any command in the same sandbox; none: a shell."`
-	Login      loginCmd      `cmd:"" help:"Sign an agent in, also over SSH."`
-	Prepare    prepareCmd    `cmd:"" help:"Fetch the image and agents now, so later runs fetch nothing."`
-	Trust      trustCmd      `cmd:"" help:"Approve what this project's config asks for."`
-	Ps         psCmd         `cmd:"" help:"List this project's runs, live and recent."`
-	Logs       logsCmd       `cmd:"" help:"Print a run's output and exit report."`
-	Batch      batchCmd      `cmd:"" help:"Run many tasks, here or as a Slurm job array."`
-	Doctor     doctorCmd     `cmd:"" help:"Try everything that a run needs, and say how to fix it."`
-	Agents     agentsCmd     `cmd:"" help:"List the agents, with version and login."`
-	Clean      cleanCmd      `cmd:"" help:"Show disk use, and remove what is outdated."`
-	Completion completionCmd `cmd:"" help:"Print the completion script for bash, zsh or fish."`
-	Complete   completeCmd   `cmd:"" hidden:""`
-	Manual     manualCmd     `cmd:"" hidden:""`
-	SlurmJob   slurmJobCmd   `cmd:"" hidden:""`
-	FinishRun  finishRunCmd  `cmd:"" hidden:""`
+	Run         runCmd         `cmd:"" default:"withargs" help:"Run an agent (the default command)."`
+	Exec        execCmd        `cmd:"" help:"Run any command in the same sandbox; none: a shell."`
+	Login       loginCmd       `cmd:"" help:"Sign an agent in, also over SSH."`
+	Prepare     prepareCmd     `cmd:"" help:"Fetch the image and agents now, so later runs fetch nothing."`
+	Trust       trustCmd       `cmd:"" help:"Approve what this project's config asks for."`
+	Ps          psCmd          `cmd:"" help:"List this project's runs, live and recent."`
+	Logs        logsCmd        `cmd:"" help:"Print a run's output and exit report."`
+	Diff        diffCmd        `cmd:"" help:"Print what a run on a copy changed."`
+	Apply       applyCmd       `cmd:"" help:"Bring in the work of runs on a copy: all of it, or none."`
+	Batch       batchCmd       `cmd:"" help:"Run many tasks, here or as a Slurm job array."`
+	Doctor      doctorCmd      `cmd:"" help:"Try everything that a run needs, and say how to fix it."`
+	Agents      agentsCmd      `cmd:"" help:"List the agents, with version and login."`
+	Clean       cleanCmd       `cmd:"" help:"Show disk use, and remove what is outdated."`
+	Completion  completionCmd  `cmd:"" help:"Print the completion script for bash, zsh or fish."`
+	Complete    completeCmd    `cmd:"" hidden:""`
+	Manual      manualCmd      `cmd:"" hidden:""`
+	SlurmJob    slurmJobCmd    `cmd:"" hidden:""`
+	FinishRun   finishRunCmd   `cmd:"" hidden:""`
+	FinishApply finishApplyCmd `cmd:"" hidden:""`
 
-	Prompt     string `for:"run" short:"p" group:"run" placeholder:"TEXT" type:"text" help:"Run headless with this prompt."`
-	PromptFile string `for:"run" group:"run" placeholder:"FILE" help:"Read the prompt from a file; - is standard input."`
+	Prompt     string `for:"run,batch retry" short:"p" group:"run" placeholder:"TEXT" type:"text" help:"Run headless with this prompt."`
+	PromptFile string `for:"run,batch retry" group:"run" placeholder:"FILE" help:"Read the prompt from a file; - is standard input."`
 	TUI        bool   `for:"run" name:"tui" short:"t" group:"run" help:"Give the prompt to the agent's TUI."`
 	Output     string `for:"run" group:"run" placeholder:"FORM" help:"Headless output: pretty, text or json."`
 	Verbose    bool   `for:"run" short:"v" group:"run" help:"Add the agent's own verbose flag."`
-	Slurm      bool   `for:"run,exec,batch run,batch resume" group:"run" help:"Run on a compute node."`
+	Slurm      bool   `for:"run,exec,batch run,batch resume,batch retry" group:"run" help:"Run on a compute node."`
+	Copy       bool   `for:"run,exec" group:"run" help:"Work on a copy; diff and apply bring the changes in."`
 
 	config.Settings `embed:""`
 	EngineArgs      config.List `name:"engine-arg" group:"tools" placeholder:"ARG" help:"Raw option for the engine."`
 	EngineArgsFiles config.List `name:"engine-args-file" group:"tools" placeholder:"FILE" help:"Raw options, one on each line."`
 
 	Config      string `group:"config" placeholder:"FILE" help:"Project file to use instead of .agent-container.toml."`
-	DryRun      bool   `for:"run,exec,login,prepare,trust,clean,batch run,batch apply" group:"config" help:"Print the plan; run and fetch nothing."`
-	JSON        bool   `for:"run,exec,login,ps,doctor,agents,clean,batch run,batch status" name:"json" group:"config" help:"Print plans and reports as JSON."`
+	DryRun      bool   `for:"run,exec,login,prepare,trust,clean,apply,batch run,batch apply" group:"config" help:"Print the plan; run and fetch nothing."`
+	JSON        bool   `for:"run,exec,login,ps,doctor,agents,clean,batch run,batch list,batch status" name:"json" group:"config" help:"Print plans and reports as JSON."`
 	WriteConfig bool   `for:"run,exec,login" group:"config" help:"Save the settings given by flag."`
 	PrintConfig bool   `for:"run,exec,login" group:"config" help:"Print the settings in effect."`
 	Version     bool   `group:"config" help:"Print the version."`

@@ -10,11 +10,13 @@ import (
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/dryrun"
 	"github.com/agent-container/agent-container/internal/engine"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/launch"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/prepare"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/sandbox"
+	"github.com/agent-container/agent-container/internal/spec"
 )
 
 // invocation is one use of the run, exec or login command.
@@ -30,6 +32,9 @@ type invocation struct {
 func (a *app) invoke(inv invocation) error {
 	request := inv.request
 	request.Task.Args, request.Elsewhere = a.rest, a.Slurm
+	if a.Copy {
+		request.Copy = plan.UnmadeCopy
+	}
 	switch {
 	case a.JSON && !a.DryRun:
 		return errors.New("--json goes with --dry-run; for an agent's events as JSON, use --output json")
@@ -45,7 +50,7 @@ func (a *app) invoke(inv invocation) error {
 		}
 	}
 	if a.DryRun {
-		return a.dryRun(request, func(guest string) []string {
+		return a.dryRun(request, func(guest string, _ host.Programs) []string {
 			specPath := filepath.Join(runs.In(request.Config.DataDir).Dir, "ID", "spec.json")
 			return launch.SrunCommand(request.Config, request.Task, a.console, guest, specPath)
 		})
@@ -67,7 +72,10 @@ func (a *app) invoke(inv invocation) error {
 		return err
 	}
 	ready.Spec.Output = inv.output
-	if inv.savesFirstRun && p.Writable {
+	if a.Copy {
+		ready.Spec.Copy = &spec.Copy{}
+	}
+	if inv.savesFirstRun && p.Writable && !a.Copy {
 		appeared := approved.SaveFirstRun(a.ctx, ready.Runtime.Engine.OwnFlags(request.Config.Flags), a.console)
 		if appeared { // and has to be protected
 			ready.Approved = approved.Afresh()
@@ -115,14 +123,14 @@ func (a *app) writeConfig(request plan.Request) error {
 }
 
 // dryRun prints the plan. Under --slurm, slurmCommand says how it would be submitted.
-func (a *app) dryRun(request plan.Request, slurmCommand func(guest string) []string) error {
+func (a *app) dryRun(request plan.Request, slurmCommand func(guest string, programs host.Programs) []string) error {
 	review, chosen, options, err := a.preview(request)
 	if err != nil {
 		return err
 	}
 	description := dryrun.Describe(review, chosen, options)
 	if a.Slurm {
-		description.SlurmCommand = slurmCommand(sandbox.GuestPath(options.Cache, options.Host))
+		description.SlurmCommand = slurmCommand(sandbox.GuestPath(options.Cache, options.Host), options.Programs)
 	}
 	return description.Write(a.console.Out, a.JSON)
 }

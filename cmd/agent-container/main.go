@@ -4,11 +4,13 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"runtime/debug"
 	"syscall"
 
+	"github.com/agent-container/agent-container/backend/apptainer"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/guest"
 	"github.com/agent-container/agent-container/internal/session"
@@ -21,6 +23,10 @@ const ownFailure = 125
 func main() {
 	if len(os.Args) == 3 && os.Args[1] == wire.GuestFlag {
 		os.Exit(guest.Main(os.Args[2]))
+	}
+	if len(os.Args) > 2 && os.Args[1] == apptainer.MountFlag {
+		fmt.Fprintln(os.Stderr, apptainer.MountAndExec(os.Args[2:]))
+		os.Exit(ownFailure)
 	}
 	debug.SetGCPercent(200) // a start then ends before the first collection
 	ctx, con := interruptible(), console.Standard()

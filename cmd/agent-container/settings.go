@@ -11,6 +11,7 @@ import (
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/runs"
+	"github.com/agent-container/agent-container/internal/work"
 	"github.com/agent-container/agent-container/vendors"
 )
 
@@ -76,10 +77,16 @@ func (a *app) approvedSettingsQuietly() (*approval.Approved, error) {
 	return approved, err
 }
 
-// finishKilledRuns reports whether there were any. It needs an approval, since it acts on what data_dir holds.
+// finishKilledRuns also recovers from a killed apply, and reports whether there was either.
+// It needs an approval, since it acts on what data_dir holds.
 func (a *app) finishKilledRuns(approved *approval.Approved) bool {
-	recoverer := launch.Recoverer{Host: approved.Host(), Programs: approved.Programs()}
-	return !a.DryRun && recoverer.FinishAll(a.ctx, runs.In(approved.Config().DataDir), a.console)
+	if a.DryRun {
+		return false
+	}
+	store := runs.In(approved.Config().DataDir)
+	recovered := work.Recover(a.ctx, store, a.console)
+	finished := launch.Recoverer{Host: approved.Host(), Programs: approved.Programs()}.FinishAll(a.ctx, store, a.console)
+	return recovered || finished
 }
 
 func (a *app) tellUnseenReports(approved *approval.Approved) {

@@ -31,6 +31,14 @@ func (a *Approved) Agent() *vendors.Agent { return a.request.Agent }
 // Task is what to run.
 func (a *Approved) Task() plan.Task { return a.request.Task }
 
+// Workspace is the directory that a copy would hold. It is empty for a task that mounts no project.
+func (a *Approved) Workspace() string {
+	if a.request.Task.HomeOnly {
+		return ""
+	}
+	return a.paths.Workspace()
+}
+
 // Plan plans the sandbox, the first time that it is asked to.
 func (a *Approved) Plan() (*plan.Plan, error) {
 	var err error
@@ -51,8 +59,8 @@ func (a *Approved) For(task plan.Task) *Approved {
 }
 
 // InCopy is the same approval, with a directory of ours in place of the workspace.
-func (a *Approved) InCopy(dir string) *Approved {
+func (a *Approved) InCopy(made plan.Copy) *Approved {
 	other := a.Afresh()
-	other.request.Copy = dir
+	other.request.Copy = made
 	return other
 }

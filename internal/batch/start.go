@@ -1,13 +1,11 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -16,29 +14,48 @@ import (
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/jsonfile"
-	"github.com/agent-container/agent-container/internal/slurm"
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/work"
 )
 
-// Options say where tasks run, and how many at once. Zero values repeat the previous attempt's.
+// Options say where tasks run, and how many. Zero values repeat the previous attempt's.
 type Options struct {
-	Jobs  int
-	Slurm bool
+	Jobs    int
+	MaxCost float64
+	Slurm   bool
 	// SlurmArgs are added to the batch's own.
 	SlurmArgs []string
-	// Host has the values of the batch's variables, or Carried does.
-	Host    host.Facts
+	// Carried has the values of the batch's variables, unless they are exported.
 	Carried map[string]string
 }
 
 // Start runs or submits every task that has not finished. It reports whether all that it ran succeeded.
 func (b *Batch) Start(ctx context.Context, options Options, con console.Console) (ok bool, err error) {
-	facts := options.Host.With(options.Carried)
-	b.programs = b.programs.With(options.Carried)
-	if _, err := b.Settings.Variables(facts); err != nil {
-		return false, err
-	}
+	return b.start(ctx, options, con, choice{tasks: func(results []Result) (indexes []int) {
+		for i, result := range results {
+			if !result.State.Finished() {
+				indexes = append(indexes, i)
+			}
+		}
+		return indexes
+	}})
+}
+
+// choice picks the tasks of an attempt, once no other can be under way.
+type choice struct {
+	tasks func([]Result) []int
+	// reopen, if set, is called once it is known that they can start.
+	reopen func([]Result) error
+}
+
+func (b *Batch) start(ctx context.Context, options Options, con console.Console, choice choice) (ok bool, err error) {
+	b.caller = Caller{Host: b.caller.Host.With(options.Carried), Programs: b.caller.Programs.With(options.Carried)}
 	b.Settings.Config.SlurmArgs = append(b.Settings.Config.SlurmArgs, options.SlurmArgs...)
-	a, err := b.claim(ctx, options)
+	var a attempt
+	err = b.locked(ctx, func() (err error) {
+		a, err = b.begin(ctx, options, con, choice)
+		return err
+	})
 	if err != nil {
 		return false, err
 	}
@@ -46,57 +63,91 @@ func (b *Batch) Start(ctx context.Context, options Options, con console.Console)
 		con.Say("every task of %s has finished", b.ID)
 		return true, nil
 	}
+	stop := cache.KeepFresh(b.attemptPath(), heartbeat)
 	if a.Slurm {
-		ok, err = true, b.submit(ctx, &a, con)
+		ok, err = true, b.submit(ctx, a, con)
 	} else {
-		ok = b.runHere(ctx, a, facts, con)
+		ok = b.runHere(ctx, a, con)
 	}
-	latest, _ := b.attempt()
-	a.Owner, a.Cancelled = "", latest.Cancelled
-	return ok, errors.Join(err, jsonfile.Write(b.attemptPath(), a))
+	stop()
+	_, unstored := b.update(ctx, func(stored *attempt) {
+		if stored.Number == a.Number {
+			stored.Owner = ""
+		}
+	})
+	return ok, errors.Join(err, unstored)
 }
 
-// claim starts a new attempt, unless one is under way.
-func (b *Batch) claim(ctx context.Context, options Options) (attempt, error) {
-	unlock, err := cache.Lock(ctx, b.dir, func(string) {})
+// begin stores a new attempt. The batch must be locked.
+func (b *Batch) begin(ctx context.Context, options Options, con console.Console, choice choice) (attempt, error) {
+	if _, err := b.Settings.Variables(b.caller.Host); err != nil {
+		return attempt{}, err
+	}
+	previous, err := b.attempt()
 	if err != nil {
 		return attempt{}, err
 	}
-	defer unlock()
-	previous, previousErr := b.attempt()
-	results, err := b.Status(ctx)
-	if err = errors.Join(previousErr, err); err != nil {
+	results, err := b.status(ctx, func(_ context.Context, do func() error) error { return do() })
+	if err != nil {
 		return attempt{}, err
 	}
-	a := attempt{Jobs: options.Jobs, Slurm: options.Slurm || previous.Slurm, Owner: host.Self()}
-	if a.Jobs == 0 {
-		a.Jobs = previous.Jobs
-	}
 	if Live(results) {
-		return a, fmt.Errorf("%s is still running; wait for it, or end it with `agent-container batch cancel`", b.ID)
+		return attempt{}, fmt.Errorf("%s is still running; wait for it, or end it with `agent-container batch cancel`", b.ID)
 	}
-	for i, result := range results {
-		if result.State.Finished() {
-			continue
-		}
-		if a.Tasks = append(a.Tasks, i); len(previous.Tasks) > 0 {
-			_, _ = os.Remove(b.File(i, "json")), os.Remove(b.File(i, "patch"))
-		}
+	a := attempt{
+		Number: previous.Number + 1, Owner: host.Self(), Slurm: options.Slurm || previous.Slurm, SpentBefore: totalCost(results),
+		Jobs: cmp.Or(options.Jobs, previous.Jobs), MaxCost: cmp.Or(options.MaxCost, previous.MaxCost),
 	}
-	if len(a.Tasks) == 0 {
+	if a.Tasks = choice.tasks(results); len(a.Tasks) == 0 {
 		return a, nil
 	}
-	return a, errors.Join(os.RemoveAll(b.refusalsDir("")), jsonfile.Write(b.attemptPath(), a))
+	if a.Program, err = b.checkStart(ctx, a, con); err != nil {
+		return a, err
+	}
+	if choice.reopen != nil {
+		if err := choice.reopen(results); err != nil {
+			return a, err
+		}
+	}
+	for _, kind := range []string{claims, costs} {
+		if err := os.MkdirAll(b.attemptDir(a, kind), 0o700); err != nil {
+			return a, err
+		}
+	}
+	if err := jsonfile.Write(b.attemptPath(), a); err != nil {
+		return a, err
+	}
+	_ = paths.RemoveTree(b.attemptDir(previous, ""))
+	return a, nil
 }
 
-func (b *Batch) runHere(ctx context.Context, a attempt, facts host.Facts, con console.Console) (ok bool) {
+// checkStart finds now what would otherwise fail in every task, and returns the launcher for Slurm to run.
+// A batch of format 1 was never pinned, so this pins it.
+func (b *Batch) checkStart(ctx context.Context, a attempt, con console.Console) (program string, err error) {
+	if a.MaxCost > 0 && a.SpentBefore >= a.MaxCost {
+		return "", fmt.Errorf("%s has cost $%.2f, which is past its --max-cost of $%.2f; give a higher one", b.ID, a.SpentBefore, a.MaxCost)
+	}
+	ready, err := b.load(ctx, b.Tasks[0], nil, con)
+	if err != nil {
+		return "", err
+	}
+	if !work.IsPinned(b.baseDir()) {
+		err = b.pin(ctx, ready, con)
+	}
+	return ready.Runtime.Guest, err
+}
+
+// errCancelled is why tasks end after `batch cancel`.
+var errCancelled = errors.New("it was cancelled")
+
+func (b *Batch) runHere(ctx context.Context, a attempt, con console.Console) (ok bool) {
 	con.Say("batch %s: running %d task(s), %d at a time", b.ID, len(a.Tasks), max(1, a.Jobs))
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	go func() { // a file, since `batch cancel` may run on another node
 		for ; ctx.Err() == nil; time.Sleep(500 * time.Millisecond) {
-			if latest, _ := b.attempt(); latest.Cancelled {
-				cancel()
+			if latest, err := b.attempt(); err == nil && (latest.Cancelled || latest.Number != a.Number) {
+				cancel(errCancelled)
 			}
 		}
 	}()
@@ -107,7 +158,7 @@ func (b *Batch) runHere(ctx context.Context, a attempt, facts host.Facts, con co
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}
-			result, err := b.runTask(ctx, index, facts)
+			result, err := b.runTask(ctx, a, index)
 			con.Say("%s: %s", console.Line(result.Name), console.Line(result.summary(err)))
 			if result.State != Done {
 				return errors.New(string(result.State))
@@ -118,66 +169,11 @@ func (b *Batch) runHere(ctx context.Context, a attempt, facts host.Facts, con co
 	return group.Wait() == nil
 }
 
-func (b *Batch) slurm() slurm.Client { return slurm.Client{Programs: b.programs} }
-
-func (b *Batch) jobName() string { return "agent-container-" + b.ID }
-
-func (b *Batch) array(offset, size, parallel int) slurm.Array {
-	return slurm.Array{
-		Name: b.jobName(), Size: size, Parallel: parallel, LogDir: b.dir, UserArgs: b.Settings.Config.SlurmArgs,
-		Program: []string{b.Program, "batch", "element", b.dir, strconv.Itoa(offset)},
-	}
-}
-
-// submit sends one array, or as few as the site's size limit allows.
-func (b *Batch) submit(ctx context.Context, a *attempt, con console.Console) error {
-	limit, err := b.slurm().MaxArraySize(ctx)
-	if err != nil {
-		return err
-	}
-	for part := range slices.Chunk(a.Tasks, limit) {
-		offset := len(a.Arrays) * limit
-		job := b.array(offset, len(part), a.Jobs)
-		if a.Jobs > 0 && offset > 0 { // each array has its own count of running tasks
-			job.After = a.Arrays[len(a.Arrays)-1].ID
-		}
-		submitted, err := b.slurm().Submit(ctx, job)
-		if err != nil {
-			return fmt.Errorf("%w\n%d of %d tasks were submitted; `agent-container batch resume` submits the rest", err, offset, len(a.Tasks))
-		}
-		a.Arrays = append(a.Arrays, array{Job: submitted, Offset: offset, Size: len(part)})
-		con.Say("batch %s: submitted %d task(s) as Slurm job %s", b.ID, len(part), submitted.ID)
-	}
-	con.Say("you can log out; `agent-container batch status` shows progress")
-	return nil
-}
-
-// RunElement is what one element of a job array runs. It reports whether the task succeeded.
-func RunElement(ctx context.Context, dir string, position int, facts host.Facts) (ok bool, err error) {
-	b, err := Open(dir, host.Programs{})
-	if err != nil {
-		return false, err
-	}
-	a, err := b.attempt()
-	if err != nil {
-		return false, err
-	}
-	if position < 0 || position >= len(a.Tasks) {
-		return false, fmt.Errorf("%s has no element %d", filepath.Base(dir), position)
-	}
-	result, err := b.runTask(ctx, a.Tasks[position], facts)
-	return result.State == Done, err
-}
-
-// Cancel ends the running tasks and drops the waiting ones.
+// Cancel ends the running tasks, whose work is kept, and drops the waiting ones.
 func (b *Batch) Cancel(ctx context.Context) error {
-	a, err := b.attempt()
-	if err != nil {
-		return err
+	a, err := b.update(ctx, func(a *attempt) { a.Cancelled = true })
+	if a.Slurm { // also if that could not be stored
+		err = errors.Join(err, b.slurm().Cancel(ctx, b.jobName(), a.jobs()))
 	}
-	if a.Slurm {
-		err = b.slurm().Cancel(ctx, b.jobName(), a.jobs())
-	}
-	a.Cancelled = true
-	return errors.Join(err, jsonfile.Write(b.attemptPath(), a))
+	return err
 }

@@ -2,147 +2,145 @@ package batch
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io"
-	"io/fs"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
-	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/host"
-	"github.com/agent-container/agent-container/internal/jsonfile"
+	"github.com/agent-container/agent-container/internal/launch"
+	"github.com/agent-container/agent-container/internal/runs"
+	"github.com/agent-container/agent-container/internal/slurm"
 )
 
-// Status returns every task's result. It asks Slurm at most once.
-func (b *Batch) Status(ctx context.Context) ([]Result, error) {
-	// First, so that a task that ends in between is not taken for killed.
-	live, err := b.liveTasks(ctx)
-	if err != nil {
-		return nil, err
-	}
-	results := make([]Result, len(b.Tasks))
-	for i, task := range b.Tasks {
-		result := Result{Format: format, Name: task.Name, Agent: task.Agent, State: Pending}
-		if err := jsonfile.Read(b.File(i, "json"), &result); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			result.State, result.Error = Failed, err.Error()
-		}
-		if !live[i] && result.State == Running {
-			result.State = Killed
-		} else if !live[i] && result.State == Pending {
-			result.State = NotRun
-		}
-		results[i] = result
-	}
-	return results, nil
-}
-
-// liveTasks returns the tasks that some process or job still answers for.
-func (b *Batch) liveTasks(ctx context.Context) (map[int]bool, error) {
-	a, err := b.attempt()
-	if err != nil {
-		return nil, err
-	}
-	live := map[int]bool{}
-	// An owner on another node cannot be asked, so it counts as alive until some time after a cancel.
-	info, err := os.Stat(b.attemptPath())
-	givenUp := a.Cancelled && err == nil && time.Since(info.ModTime()) > 2*time.Minute
-	if a.Owner.Liveness() != host.Dead && !givenUp {
-		for _, index := range a.Tasks {
-			live[index] = true
-		}
-		return live, nil
-	}
-	if !a.Slurm {
-		return live, nil
-	}
-	elements, err := b.slurm().Live(ctx, b.jobName(), a.jobs())
-	for _, job := range a.Arrays {
-		for i := range job.Size {
-			live[a.Tasks[job.Offset+i]] = elements[job.ID+"_"+strconv.Itoa(i)]
-		}
-	}
-	return live, err
-}
+// Status returns every task's result. It asks Slurm's queue at most once, and its accounting once about new endings.
+func (b *Batch) Status(ctx context.Context) ([]Result, error) { return b.status(ctx, b.locked) }
 
 // Live reports whether any task is waiting or running.
 func Live(results []Result) bool {
 	return slices.ContainsFunc(results, func(r Result) bool { return r.State == Pending || r.State == Running })
 }
 
-func (r Result) summary(err error) string {
-	text := fmt.Sprintf("%s in %.0f s, %d file(s) changed", r.State, r.Seconds, r.FilesChanged)
+func (b *Batch) status(ctx context.Context, locked func(context.Context, func() error) error) ([]Result, error) {
+	a, err := b.attempt()
 	if err != nil {
-		return text + ": " + err.Error()
+		return nil, err
 	}
-	return strings.TrimSuffix(text+": "+r.note(), ": ")
+	results := make([]Result, len(b.Tasks))
+	for i := range results {
+		results[i] = b.result(i)
+	}
+	live, err := b.liveTasks(ctx, a, results)
+	if err != nil {
+		return nil, err
+	}
+	var unsettled []int
+	for i := range results {
+		place, isLive := live[i]
+		if !isLive && (results[i].State == Running || results[i].State == Pending) {
+			results[i] = b.result(i) // it may have ended since it was read
+		}
+		if isLive {
+			results[i].showLive(a, place)
+		} else if results[i].State == Pending {
+			results[i].State = NotRun
+		} else if results[i].isUnsettled() {
+			unsettled = append(unsettled, i)
+		}
+	}
+	if len(unsettled) > 0 {
+		// A batch that cannot be written to is still shown, as far as is known.
+		if locked(ctx, func() error { b.settleAll(ctx, a, unsettled, results); return nil }) != nil {
+			for _, i := range unsettled {
+				results[i].showKilled()
+			}
+		}
+	}
+	return results, nil
 }
 
-func (r Result) note() string {
-	const width = 100
-	line, _, _ := strings.Cut(r.Error, "\n")
-	if r.Applied {
-		return "applied"
+// liveTasks returns the tasks that some process or job still answers for.
+func (b *Batch) liveTasks(ctx context.Context, a attempt, results []Result) (map[int]slurm.Queued, error) {
+	live := map[int]slurm.Queued{}
+	switch {
+	case b.ownerLives(a):
+		for _, index := range a.Tasks {
+			live[index] = slurm.Queued{}
+		}
+	case a.Slurm && slices.ContainsFunc(a.Tasks, func(index int) bool { return !results[index].State.Finished() }):
+		return b.queued(ctx, a, results)
 	}
-	return fmt.Sprintf("%.*s", width, line)
+	return live, nil
 }
 
-// WriteStatus prints the chosen tasks as a table, or as JSON with the paths of their files.
-func (b *Batch) WriteStatus(out io.Writer, results []Result, indexes []int, asJSON bool) error {
-	type located struct {
-		Result
-		Log   string `json:"log"`
-		Patch string `json:"patch"`
+// showLive gives the state of a task that the attempt may yet run, or run again after a requeue.
+func (r *Result) showLive(a attempt, place slurm.Queued) {
+	interrupted := r.State == Running || r.State == Killed
+	switch {
+	case r.State.Finished():
+	case r.Attempt != a.Number || r.State == Pending || interrupted && place.Pending:
+		r.State, r.Error = Pending, ""
+		if place.Pending && place.Reason != "" && place.Reason != "None" {
+			r.Error = "waiting in Slurm: " + place.Reason
+		}
+	case interrupted && a.Slurm: // its job is still ending, and may be requeued
+		r.State, r.Error = Running, ""
 	}
-	var tasks []located
-	rows := [][]string{{"TASK", "AGENT", "STATE", "TIME", "TOKENS", "FILES", ""}}
-	counts := map[State]int{}
+}
+
+func (r *Result) showKilled() {
+	if r.State == Running {
+		r.State, r.Error = Killed, "its launcher was killed, or its node was lost"
+	}
+}
+
+// isUnsettled reports whether a task that has ended still lacks its outcome, or the reason that Slurm may have.
+func (r *Result) isUnsettled() bool {
+	diedOfSignal := r.ExitCode == nil || *r.ExitCode > 128
+	return r.State == Running || r.Job != "" && !r.SlurmAsked && (r.State == Killed || r.State == Failed && diedOfSignal)
+}
+
+// settleAll completes and stores the results of tasks that have ended. The batch must be locked.
+func (b *Batch) settleAll(ctx context.Context, a attempt, indexes []int, results []Result) {
+	if latest, _ := b.attempt(); latest.Number != a.Number { // the tasks may be live again
+		return
+	}
+	var jobs []string
 	for _, i := range indexes {
-		r := results[i]
-		tasks = append(tasks, located{r, b.File(i, "log"), b.File(i, "patch")})
-		row := []string{r.Name, r.Agent, string(r.State), "-", "-", "-", r.note()}
-		if r.ExitCode != nil {
-			row[3], row[4], row[5] = (time.Duration(r.Seconds) * time.Second).String(), fmt.Sprint(r.InputTokens+r.OutputTokens), fmt.Sprint(r.FilesChanged)
-		}
-		rows = append(rows, row)
-		counts[r.State]++
-	}
-	if asJSON {
-		return console.JSON(out, map[string]any{"id": b.ID, "workspace": b.Workspace, "tasks": tasks})
-	}
-	var totals []string
-	for _, state := range []State{Done, CheckFailed, Failed, TimedOut, Killed, Running, Pending, NotRun} {
-		if counts[state] > 0 {
-			totals = append(totals, fmt.Sprint(counts[state], " ", state))
+		if results[i] = b.result(i); results[i].Job != "" {
+			jobs = append(jobs, results[i].Job)
 		}
 	}
-	err := console.Table(out, rows)
-	fmt.Fprintf(out, "\nbatch %s: %s\n", b.ID, strings.Join(totals, ", "))
-	return err
+	var endings map[string]slurm.Ending
+	if jobs != nil {
+		endings = b.slurm().Endings(ctx, jobs, a.jobs(), b.dir)
+	}
+	for _, i := range indexes {
+		result := &results[i]
+		if result.State == Running {
+			b.settle(ctx, i, result)
+		}
+		if ending := endings[result.Job]; ending != "" {
+			result.State, result.Error = Killed, string(ending)
+		}
+		// Accounting can lag behind the queue.
+		result.SlurmAsked = endings[result.Job] != "" || time.Since(result.Started).Seconds() > result.Seconds+time.Hour.Seconds()
+		if ctx.Err() == nil {
+			_ = b.storeResult(i, *result) // or the next status does the same
+		}
+	}
 }
 
-// WriteFiles prints the log or patch of each chosen task; on a terminal, without control characters.
-func (b *Batch) WriteFiles(con console.Console, indexes []int, kind string) error {
-	for _, i := range indexes {
-		content, err := os.ReadFile(b.File(i, kind))
-		if errors.Is(err, fs.ErrNotExist) {
-			con.Say("%s has no %s; `agent-container batch status` shows why", console.Line(b.Tasks[i].Name), kind)
-			continue
-		} else if err != nil {
-			return err
-		}
-		if len(indexes) > 1 { // git apply skips such a line
-			fmt.Fprintf(con.Out, "==> %s <==\n", console.Line(b.Tasks[i].Name))
-		}
-		if console.IsTerminal(con.Out) {
-			content = []byte(console.Text(string(content)))
-		}
-		if _, err := con.Out.Write(content); err != nil {
-			return err
-		}
+// settle completes the result of a task whose launcher was killed, with the work that its run had saved.
+func (b *Batch) settle(ctx context.Context, index int, result *Result) {
+	result.showKilled()
+	if len(result.Runs) == 0 {
+		return
 	}
-	return nil
+	record, err := runs.Open(b.runDir(result.Runs[len(result.Runs)-1]))
+	if err != nil {
+		return
+	}
+	if record.Owner().Liveness() != host.Alive {
+		_ = launch.Recoverer(b.caller).Finish(ctx, record) // the last checkpoint stands
+	}
+	b.collect(index, result, record)
 }

@@ -1,12 +1,12 @@
 package batch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/approval"
@@ -14,113 +14,55 @@ import (
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/jsonfile"
 	"github.com/agent-container/agent-container/internal/paths"
-	"github.com/agent-container/agent-container/internal/slurm"
+	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/spec"
 )
 
-// format is the version of a batch's files.
-const format = 1
+// format is the version of a batch's files. A batch of format 1 has no base, and its tasks' work is only in their patches.
+const format = 2
 
 // Batch is a directory under data_dir, where no agent can write:
 //
 //	batch.json        the tasks, and the settings and versions that they are pinned to
-//	attempt.json      the latest run or resume
+//	base/             the workspace as it was at submission
+//	attempt.json      the latest run, resume or retry; attempt-N/ is what its tasks share
 //	results/0001.*    each task's result, log and patch
+//
+// Each time that a task runs is a stored run, which holds its changes.
 type Batch struct {
 	Format    int                    `json:"format"`
 	ID        string                 `json:"id"`
 	Workspace string                 `json:"workspace"`
 	Settings  approval.Stored        `json:"settings"`
 	Assets    map[string]spec.Assets `json:"assets"` // by agent
-	// Program is the launcher that Slurm runs.
-	Program string `json:"program"`
-	// AutoRun lists the paths in the workspace that the host runs unasked.
-	AutoRun []string `json:"auto_run"`
+	// Program and AutoRun are from format 1: the launcher that Slurm runs, and the paths in the workspace that the host runs unasked.
+	Program string   `json:"program,omitempty"`
+	AutoRun []string `json:"auto_run,omitempty"`
 	Tasks   []Task   `json:"tasks"`
 
-	dir string
-	// programs is how this command runs Slurm and git.
-	programs host.Programs
+	dir    string
+	caller Caller
 }
 
-// attempt is one run of some of the tasks.
-type attempt struct {
-	Tasks []int `json:"tasks"`
-	Jobs  int   `json:"jobs"`
-	Slurm bool  `json:"slurm"`
-	// Owner is the process that runs the tasks or submits them, until it is done.
-	Owner     host.Process `json:"owner,omitempty"`
-	Arrays    []array      `json:"arrays,omitempty"`
-	Cancelled bool         `json:"cancelled,omitempty"`
-}
-
-// array is a Slurm job that runs the attempt's tasks from Offset on.
-type array struct {
-	slurm.Job
-	Offset int `json:"offset"`
-	Size   int `json:"size"`
-}
-
-func (a attempt) jobs() (jobs []slurm.Job) {
-	for _, submitted := range a.Arrays {
-		jobs = append(jobs, submitted.Job)
-	}
-	return jobs
-}
-
-// State is how far a task got.
-type State string
-
-// The states of a task. Only Done and CheckFailed are finished.
-const (
-	Pending     State = "pending"
-	Running     State = "running"
-	Done        State = "done"
-	CheckFailed State = "check-failed"
-	Failed      State = "failed"
-	TimedOut    State = "timed-out"
-	Killed      State = "killed"
-	NotRun      State = "not-run"
-)
-
-// Finished reports whether resume leaves the task alone.
-func (s State) Finished() bool { return s == Done || s == CheckFailed }
-
-// Result is what became of a task. docs/batch.md documents its JSON.
-type Result struct {
-	Format       int       `json:"format"`
-	Name         string    `json:"name"`
-	Agent        string    `json:"agent"`
-	AgentVersion string    `json:"agent_version,omitempty"`
-	State        State     `json:"state"`
-	ExitCode     *int      `json:"exit_code"`
-	CheckCode    *int      `json:"check_exit_code"`
-	Node         string    `json:"node,omitempty"`
-	Started      time.Time `json:"started,omitzero"`
-	Seconds      float64   `json:"seconds"`
-	InputTokens  int64     `json:"input_tokens"`
-	OutputTokens int64     `json:"output_tokens"`
-	CostUSD      float64   `json:"cost_usd"`
-	FilesChanged int       `json:"files_changed"`
-	Applied      bool      `json:"applied"`
-	Error        string    `json:"error,omitempty"`
-	// Run is the id of the task's latest run.
-	Run string `json:"run,omitempty"`
+// Caller is the process that acts on a batch.
+type Caller struct {
+	Host     host.Facts
+	Programs host.Programs
 }
 
 // Root is where batches are kept.
 func Root(dataDir string) string { return filepath.Join(dataDir, "batches") }
 
 // Open reads the batch in dir.
-func Open(dir string, programs host.Programs) (*Batch, error) {
+func Open(dir string, caller Caller) (*Batch, error) {
 	b := &Batch{dir: dir}
 	if err := jsonfile.Read(filepath.Join(dir, "batch.json"), b); err != nil {
 		return nil, err
 	}
-	if b.Format != format || b.Settings.Config == nil {
+	if b.Format < 1 || b.Format > format || b.Settings.Config == nil {
 		return nil, fmt.Errorf("%s was written by a later agent-container; upgrade to open it", dir)
 	}
-	b.programs = programs.Without([]string{b.Workspace})
+	b.caller = Caller{Host: caller.Host, Programs: caller.Programs.Without([]string{b.Workspace})}
 	return b, nil
 }
 
@@ -136,16 +78,15 @@ func Dirs(dataDir string) (dirs []string) {
 }
 
 // Find opens the batch that the first word names, or else the latest one of the current directory. It returns the other words.
-func Find(cfg *config.Config, programs host.Programs, words []string) (*Batch, []string, error) {
+func Find(cfg *config.Config, caller Caller, words []string) (*Batch, []string, error) {
 	if len(words) > 0 && config.IsName(words[0]) && paths.IsDir(filepath.Join(Root(cfg.DataDir), words[0])) {
-		b, err := Open(filepath.Join(Root(cfg.DataDir), words[0]), programs)
+		b, err := Open(filepath.Join(Root(cfg.DataDir), words[0]), caller)
 		return b, words[1:], err
 	}
-	cwd := paths.Real(cfg.Dirs.Cwd)
 	var others []string
 	for _, dir := range Dirs(cfg.DataDir) {
-		b, err := Open(dir, programs)
-		if err == nil && (paths.Within(cwd, b.Workspace) || cwd == paths.Real(b.Settings.Config.Dirs.Cwd)) {
+		b, err := Open(dir, caller)
+		if err == nil && b.IsOf(paths.Real(cfg.Dirs.Cwd)) {
 			return b, words, nil
 		}
 		others = append(others, filepath.Base(dir))
@@ -154,6 +95,11 @@ func Find(cfg *config.Config, programs host.Programs, words []string) (*Batch, [
 		return nil, nil, fmt.Errorf("there is no batch in %s; start one with `agent-container batch run TASKS.toml`", Root(cfg.DataDir))
 	}
 	return nil, nil, fmt.Errorf("no batch was run from this directory; name one of:%s", console.Listing(others))
+}
+
+// IsOf reports whether a real directory is in the batch's workspace, or is where it was submitted.
+func (b *Batch) IsOf(dir string) bool {
+	return paths.Within(dir, b.Workspace) || dir == paths.Real(b.Settings.Config.Dirs.Cwd)
 }
 
 // Select returns the indexes of the named tasks, or of all.
@@ -187,9 +133,29 @@ func (b *Batch) File(index int, kind string) string {
 	return filepath.Join(b.dir, "results", fmt.Sprintf("%04d.%s", index+1, kind))
 }
 
-func (b *Batch) attemptPath() string { return filepath.Join(b.dir, "attempt.json") }
+func (b *Batch) baseDir() string { return filepath.Join(b.dir, "base") }
 
-func (b *Batch) attempt() (a attempt, err error) {
-	err = jsonfile.Read(b.attemptPath(), &a)
-	return a, err
+// runDir is found from the batch's own place, since a data directory can be moved.
+func (b *Batch) runDir(id string) string {
+	return filepath.Join(runs.In(filepath.Dir(filepath.Dir(b.dir))).Dir, id)
+}
+
+// Needs lists what in the cache the batch needs in order to run on or be resumed.
+func (b *Batch) Needs() []string {
+	a, _ := b.attempt()
+	needed := []string{cmp.Or(a.Program, b.Program)}
+	for _, assets := range b.Assets {
+		needed = append(needed, assets.Image, assets.Agent)
+	}
+	return needed
+}
+
+// Remove deletes the batch, and its tasks' runs.
+func (b *Batch) Remove() (err error) {
+	for i := range b.Tasks {
+		for _, id := range b.result(i).Runs {
+			err = errors.Join(err, (&runs.Run{Dir: b.runDir(id)}).Remove())
+		}
+	}
+	return errors.Join(err, paths.RemoveTree(b.dir))
 }

@@ -11,14 +11,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/jsonfile"
 )
 
 // The files in testdata stand for what users have on disk, so they never change.
 func TestFormat1OpensWhole(t *testing.T) {
 	const dir = "testdata/format-1"
-	b, err := Open(dir, host.Programs{})
+	b, err := Open(dir, Caller{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,7 +50,7 @@ func TestUnknownStoredSettingIsNotDropped(t *testing.T) {
 	if err := os.WriteFile(dir+"/batch.json", []byte(`{"format": 1, "settings": {"config": {"values": {"stricter": ["yes"]}}}}`), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Open(dir, host.Programs{}); err == nil || !strings.Contains(err.Error(), "upgrade") {
+	if _, err := Open(dir, Caller{}); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -5,180 +5,187 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/google/renameio/v2"
+
 	"github.com/agent-container/agent-container/internal/cache"
+	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/host"
-	"github.com/agent-container/agent-container/internal/jsonfile"
 	"github.com/agent-container/agent-container/internal/launch"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/prepare"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/spec"
-	"github.com/agent-container/agent-container/internal/stream"
+	"github.com/agent-container/agent-container/internal/work"
 	"github.com/agent-container/agent-container/vendors"
 )
 
-// refusalLimit is how many tasks in a row may fail on an agent's account before the rest are held back.
-const refusalLimit = 3
-
-var errTimeout = errors.New("it ran past its timeout")
-
-func (b *Batch) refusalsDir(agent string) string { return filepath.Join(b.dir, "refusals", agent) }
+// load readies a task to run on this node. retry may be nil.
+func (b *Batch) load(ctx context.Context, task Task, retry *Retry, con console.Console) (prepare.Ready, error) {
+	catalog, err := vendors.Load(b.Settings.Config.Dirs.Config)
+	if err != nil {
+		return prepare.Ready{}, err
+	}
+	pinned := &spec.Copy{Base: b.baseDir()}
+	if retry != nil {
+		task.Prompt += "\n\n" + retry.Prompt
+	}
+	if retry != nil && retry.From != "" {
+		pinned.From = b.runDir(retry.From)
+	}
+	request, err := Request(plan.Request{Config: b.Settings.Config, Catalog: catalog}, task)
+	if err != nil {
+		return prepare.Ready{}, err
+	}
+	described := spec.Spec{
+		Format: spec.Format, Settings: b.Settings, Agent: task.Agent, Task: request.Task, Output: "pretty", Assets: b.Assets[task.Agent],
+		Copy: pinned, Check: task.Check, Timeout: task.Timeout,
+	}
+	described.Settings.Config = request.Config
+	return prepare.Load(ctx, described, b.caller.Host, con)
+}
 
 // runTask runs one task and stores its result. The error is about storing it.
-func (b *Batch) runTask(ctx context.Context, index int, facts host.Facts) (Result, error) {
-	task := b.Tasks[index]
-	result := Result{
-		Format: format, Name: task.Name, Agent: task.Agent, AgentVersion: cache.Version(b.Assets[task.Agent].Agent),
-		State: Running, Node: cmp.Or(facts.Env["SLURMD_NODENAME"], host.Node()), Started: time.Now().UTC(),
+func (b *Batch) runTask(ctx context.Context, a attempt, index int) (Result, error) {
+	task, result, env := b.Tasks[index], b.result(index), b.caller.Host.Env
+	if result.State == Running { // an earlier turn of a requeued job
+		b.settle(ctx, index, &result)
 	}
-	store := func() (Result, error) {
-		return result, cache.ExplainFull(jsonfile.Write(b.File(index, "json"), result), b.Settings.Config.DataDir, "--data-dir")
+	result.Attempt = a.Number
+	if reason := b.heldBack(a, task); reason != "" {
+		result.State, result.Error = NotRun, reason
+		return result, b.storeResult(index, result)
 	}
-	refusals := b.refusalsDir(task.Agent)
-	if refused, _ := os.ReadDir(refusals); len(refused) >= refusalLimit {
-		result.State, result.Error = NotRun, "held back after repeated login or usage-limit errors; fix that, then `batch resume`"
-		return store()
-	}
-	if _, err := store(); err != nil {
-		return result, err
+	result.State, result.ExitCode, result.CheckCode, result.Error, result.Seconds = Running, nil, nil, "", 0
+	result.AgentVersion, result.Started = cache.Version(b.Assets[task.Agent].Agent), time.Now().UTC()
+	result.Node, result.Job, result.SlurmAsked = cmp.Or(env["SLURMD_NODENAME"], host.Node()), "", false
+	if a.Slurm {
+		result.Job = env["SLURM_JOB_ID"]
 	}
 
-	log, err := os.OpenFile(b.File(index, "log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err == nil {
-		defer log.Close()
-		err = (&taskRun{Batch: b, Task: task, index: index, result: &result, log: console.Console{Out: log, Err: log}}).run(ctx, facts)
-	}
-	if err != nil {
-		result.Error = err.Error()
-		fmt.Fprintln(log, "agent-container:", console.Text(result.Error))
-	}
-	switch {
-	case ctx.Err() != nil:
-		result.State, result.Error = Killed, ""
-	case errors.Is(err, errTimeout):
-		result.State = TimedOut
-	case err != nil || *result.ExitCode != 0:
-		result.State = Failed
-	case result.CheckCode != nil && *result.CheckCode != 0:
-		result.State = CheckFailed
-	default:
-		result.State = Done
-	}
-	if result.State.Finished() {
-		_ = os.RemoveAll(refusals)
-	} else if err == nil && stream.IsAccountProblem(result.Error) && os.MkdirAll(refusals, 0o700) == nil {
-		_ = os.WriteFile(filepath.Join(refusals, strconv.Itoa(index)), nil, 0o600)
-	}
+	record, err := b.execute(ctx, index, &result)
 	result.Seconds = time.Since(result.Started).Round(time.Millisecond).Seconds()
-	return store()
+	result.State, result.Error = b.judge(ctx, index, record, err)
+	if record != nil {
+		b.collect(index, &result, record)
+		b.noteOutcome(a, task, index, record, result)
+	}
+	return result, b.storeResult(index, result)
 }
 
-// taskRun is one task under way.
-type taskRun struct {
-	*Batch
-	Task
-	index  int
-	result *Result
-	log    console.Console
+// execute stores and starts the task's run. The record is nil if it did not get that far.
+func (b *Batch) execute(ctx context.Context, index int, result *Result) (record *runs.Run, err error) {
+	log, err := os.OpenFile(b.File(index, "log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	con := console.Console{Out: log, Err: log}
+	defer func() {
+		if err != nil {
+			con.Say("%v", err)
+		}
+		_ = log.Close()
+	}()
+	ready, err := b.load(ctx, b.Tasks[index], result.Retry, con)
+	if err != nil {
+		return nil, err
+	}
+	if record, err = launch.Store(ctx, ready, runs.State{Name: result.Name, Batch: b.ID}); err != nil {
+		return nil, err
+	}
+	result.Runs = append(result.Runs, record.ID)
+	if err := cmp.Or(os.Symlink(b.File(index, "log"), record.OutputPath()), b.storeResult(index, *result)); err != nil {
+		return nil, errors.Join(err, record.Remove())
+	}
+	return record, launch.Run(ctx, ready, record, nil)
 }
 
-func (t *taskRun) run(ctx context.Context, facts host.Facts) error {
-	catalog, err := vendors.Load(t.Settings.Config.Dirs.Config)
+// judge says how a run ended, and why if it did not succeed.
+func (b *Batch) judge(ctx context.Context, index int, record *runs.Run, err error) (State, string) {
+	switch {
+	case errors.Is(context.Cause(ctx), errCancelled):
+		return Killed, errCancelled.Error()
+	case ctx.Err() != nil:
+		return Killed, "a signal ended its launcher: " + context.Cause(ctx).Error()
+	case errors.Is(err, launch.ErrTimeout):
+		return TimedOut, err.Error()
+	case err != nil:
+		return Failed, err.Error()
+	case record.APIUnreachable:
+		return Failed, "the model's API could not be reached from " + record.Node
+	case *record.ExitCode != 0 && record.Error != "":
+		return Failed, record.Error
+	case *record.ExitCode != 0: // some agents explain themselves only on standard error
+		return Failed, fmt.Sprintf("the agent exited with %d: %s", *record.ExitCode, b.lastWords(index))
+	case record.CheckExitCode != nil && *record.CheckExitCode != 0:
+		return CheckFailed, ""
+	}
+	return Done, ""
+}
+
+// collect takes what a run did into the task's result, whose State is set. A run that did not finish
+// replaces earlier work only if it got as far, and either way the other run stays stored.
+func (b *Batch) collect(index int, result *Result, record *runs.Run) {
+	result.ExitCode, result.CheckCode = record.ExitCode, record.CheckExitCode
+	result.InputTokens += record.InputTokens
+	result.OutputTokens += record.OutputTokens
+	result.CostUSD += record.CostUSD
+	saved := record.Work
+	if !changes.HasSet(record.ChangesDir()) || !result.State.Finished() && saved.Files+saved.Ignored < result.FilesChanged+result.IgnoredFiles {
+		return
+	}
+	if result.Run == "" && result.FilesChanged > 0 { // its only copy
+		_ = os.Rename(b.File(index, "patch"), b.File(index, "format-1.patch"))
+	}
+	result.Run, result.Applied = record.ID, false
+	result.FilesChanged, result.IgnoredFiles, result.Ignored, result.LeftOut = saved.Files, saved.Ignored, saved.IgnoredNames, saved.LeftOut
+	if result.State == Killed {
+		_ = b.storeResult(index, *result) // SIGKILL may follow before a large patch is written
+	}
+	if err := b.writePatch(index, record); err != nil {
+		_ = os.Remove(b.File(index, "patch"))
+		result.Error = cmp.Or(result.Error, "its changes are kept, but its patch file could not be written: "+err.Error())
+	}
+}
+
+func (b *Batch) writePatch(index int, record *runs.Run) error {
+	path := b.File(index, "patch")
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(0o600))
 	if err != nil {
 		return err
 	}
-	request, err := Request(plan.Request{Config: t.Settings.Config, Catalog: catalog}, t.Task)
-	if err != nil {
+	defer func() { _ = file.Cleanup() }()
+	if err := work.WritePatch(file, record); err != nil {
 		return err
 	}
-	settings := t.Settings
-	settings.Config = request.Config
-	ready, err := prepare.Load(ctx, spec.Spec{Format: spec.Format, Settings: settings, Agent: t.Agent, Task: request.Task, Output: "pretty", Assets: t.Assets[t.Agent]}, facts, t.log)
-	if err != nil {
-		return err
-	}
-	scratch, remove, err := ready.Runtime.Scratch(ctx)
-	if err != nil {
-		return err
-	}
-	defer remove()
-	work := workCopy{dir: filepath.Join(scratch, "copy"), baseline: filepath.Join(scratch, "baseline"), ready: ready}
-	ready.Approved = ready.Approved.InCopy(work.dir)
-	p, err := ready.Approved.Plan()
-	if err != nil {
-		return err
-	}
-	if err := work.create(ctx, p); err != nil {
-		return ready.Runtime.ExplainScratch(fmt.Errorf("cannot copy the workspace: %w", err))
-	}
-
-	agentErr := t.runAgent(ctx, ready)
-	if ctx.Err() != nil || agentErr != nil && !errors.Is(agentErr, errTimeout) {
-		return agentErr
-	}
-	// Before the check, whose build products are no part of the work.
-	if t.result.FilesChanged, err = work.writePatch(ctx, t.File(t.index, "patch")); err != nil {
-		return ready.Runtime.ExplainData(fmt.Errorf("cannot make the patch: %w", err))
-	}
-	if agentErr != nil || *t.result.ExitCode != 0 || t.Check == "" {
-		return agentErr
-	}
-	return t.runCheck(ctx, ready)
+	return file.CloseAtomicallyReplace()
 }
 
-func (t *taskRun) runAgent(ctx context.Context, ready prepare.Ready) error {
-	ended, err := t.execute(ctx, ready, t.Name)
-	t.result.Run, t.result.ExitCode, t.result.Error = ended.ID, ended.ExitCode, ended.Error
-	t.result.InputTokens, t.result.OutputTokens, t.result.CostUSD = ended.InputTokens, ended.OutputTokens, ended.CostUSD
-	if err == nil && *ended.ExitCode != 0 && ended.Error == "" { // some agents explain themselves only on standard error
-		t.result.Error = fmt.Sprintf("the agent exited with %d: %s", *ended.ExitCode, t.lastWords())
-	}
-	return err
-}
-
-// lastWords is the line of the log before the summary.
-func (t *taskRun) lastWords() string {
-	content, _ := os.ReadFile(t.File(t.index, "log"))
-	lines := strings.Split(strings.TrimSpace(string(content[max(0, len(content)-2000):])), "\n")
-	if len(lines) < 2 {
-		return "no output"
-	}
-	return strings.TrimSpace(lines[len(lines)-2])
-}
-
-func (t *taskRun) runCheck(ctx context.Context, ready prepare.Ready) error {
-	t.log.Say("check: %s", t.Check)
-	ready.Spec.Task = plan.Task{Exec: true, Args: []string{"/bin/sh", "-c", t.Check}}
-	ready.Approved = ready.Approved.For(ready.Spec.Task)
-	ended, err := t.execute(ctx, ready, t.Name+" (check)")
-	if err == nil {
-		t.result.CheckCode = ended.ExitCode
-		t.log.Say("the check exited with %d", *ended.ExitCode)
-	}
-	return err
-}
-
-// execute gives the agent, and then the check, the task's timeout each.
-func (t *taskRun) execute(ctx context.Context, ready prepare.Ready, name string) (runs.State, error) {
-	if t.Timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, t.Timeout, errTimeout)
-		defer cancel()
-	}
-	record, err := launch.Store(ready, runs.State{Name: name, Batch: t.ID})
-	if err == nil {
-		err = os.Symlink(t.File(t.index, "log"), record.OutputPath())
-	}
+// logTail is the end of a task's log.
+func (b *Batch) logTail(index int, size int64) string {
+	log, err := os.Open(b.File(index, "log"))
 	if err != nil {
-		return runs.State{}, err
+		return ""
 	}
-	err = launch.Run(ctx, ready, record, nil)
-	return record.State, cmp.Or(context.Cause(ctx), err)
+	defer log.Close()
+	_, _ = log.Seek(-size, io.SeekEnd) // fails for a shorter log, which is then read whole
+	tail, _ := io.ReadAll(io.LimitReader(log, size))
+	return strings.ToValidUTF8(strings.ReplaceAll(string(tail), "\x00", ""), "")
+}
+
+// lastWords is the last line that the agent printed.
+func (b *Batch) lastWords(index int) string {
+	for _, line := range slices.Backward(strings.Split(b.logTail(index, 4000), "\n")) {
+		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "failed (exit ") && !strings.HasPrefix(line, "agent-container:") {
+			return fmt.Sprintf("%.300s", line)
+		}
+	}
+	return "no output"
 }

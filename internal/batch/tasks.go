@@ -29,6 +29,7 @@ type Task struct {
 	Group   string        `json:"group"`
 	Agent   string        `json:"agent"`
 	Prompt  string        `json:"prompt"`
+	Model   string        `json:"model,omitempty"`
 	Check   string        `json:"check,omitempty"`
 	Timeout time.Duration `json:"timeout,omitempty"`
 }
@@ -38,6 +39,7 @@ type taskTable struct {
 	Prompt     string `toml:"prompt"`
 	PromptFile string `toml:"prompt_file"`
 	Agent      any    `toml:"agent"`
+	Model      string `toml:"model"`
 	Timeout    any    `toml:"timeout"`
 	Check      string `toml:"check"`
 }
@@ -52,7 +54,7 @@ func ReadTasks(path string, catalog vendors.Catalog, defaultAgent string) ([]Tas
 		Task []taskTable `toml:"task"`
 	}
 	if err := textfile.DecodeTOML(text, &file); err != nil {
-		return nil, fmt.Errorf("%s: %w\na [[task]] has name, prompt or prompt_file, agent, timeout and check", path, err)
+		return nil, fmt.Errorf("%s: %w\na [[task]] has name, prompt or prompt_file, agent, model, timeout and check", path, err)
 	}
 	if len(file.Task) == 0 {
 		return nil, fmt.Errorf("%s has no tasks; add a [[task]] table with a name and a prompt", path)
@@ -79,7 +81,7 @@ func ReadTasks(path string, catalog vendors.Catalog, defaultAgent string) ([]Tas
 }
 
 func (t taskTable) expand(dir string, catalog vendors.Catalog, defaultAgent string) (tasks []Task, err error) {
-	task := Task{Name: strings.TrimSpace(t.Name), Group: strings.TrimSpace(t.Name), Check: t.Check}
+	task := Task{Name: strings.TrimSpace(t.Name), Group: strings.TrimSpace(t.Name), Model: strings.TrimSpace(t.Model), Check: t.Check}
 	var nameErr, promptErr, timeoutErr error
 	if task.Name == "" {
 		nameErr = errors.New("give it a name")
@@ -98,10 +100,16 @@ func (t taskTable) expand(dir string, catalog vendors.Catalog, defaultAgent stri
 		}
 	}
 	problems := []error{nameErr, promptErr, timeoutErr}
+	if task.Model != "" && len(agents) > 1 {
+		problems = append(problems, errors.New("a model belongs to one agent; write a [[task]] for each"))
+	}
 	for _, name := range agents {
 		agent, err := catalog.Get(strings.ToLower(strings.TrimSpace(fmt.Sprint(name))))
 		if problems = append(problems, err); err != nil {
 			continue
+		}
+		if task.Model != "" && agent.Args.Model == "" {
+			problems = append(problems, fmt.Errorf("%s has no flag for a model; drop model, or add args.model to its agent.toml", agent.Name))
 		}
 		if task.Agent = agent.String(); len(agents) > 1 {
 			task.Name = task.Group + "." + task.Agent

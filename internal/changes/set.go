@@ -11,6 +11,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/agent-container/agent-container/internal/paths"
 )
 
 // Hash is the SHA-256 of a content.
@@ -57,6 +59,9 @@ var (
 	// ErrDamaged means that stored data is not as it was written.
 	ErrDamaged = errors.New("the stored data is damaged")
 )
+
+// HasSet reports whether a set was ever committed in dir.
+func HasSet(dir string) bool { return paths.Exists(filepath.Join(dir, manifestName)) }
 
 // OpenSet reads the set in dir. The error is fs.ErrNotExist only if there is none.
 func OpenSet(dir string) (*Set, error) { return openSet(dir, os.O_RDONLY, true) }

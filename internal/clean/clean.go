@@ -8,18 +8,18 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/agent-container/agent-container/internal/batch"
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
-	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/runs"
 )
 
 // Options widen a clean, which by default removes only outdated versions and leftovers.
 type Options struct {
-	Cache, Homes, Batches, Runs bool
+	Cache, Homes, Batches, Runs, Unapplied bool
 }
 
 // Places say where to look.
@@ -28,8 +28,8 @@ type Places struct {
 	Cache                  cache.Cache
 	// Guest is this build's.
 	Guest string
-	// Programs asks Slurm which batches are live.
-	Programs host.Programs
+	// Caller asks which batches are live.
+	Caller batch.Caller
 }
 
 // Item is one thing on disk, and what happens to it.
@@ -56,8 +56,9 @@ func Decide(ctx context.Context, places Places, options Options) (items []Item) 
 	}
 	used := places.Cache.Leased()
 	for _, dir := range batch.Dirs(places.DataDir) {
-		live, pinned := inspect(ctx, dir, places.Programs)
-		if add("batch", dir, live, options.Batches, "--batches removes it", func() error { return paths.RemoveTree(dir) }); !items[len(items)-1].Remove {
+		live, pinned, remove := inspect(ctx, dir, places.Caller)
+		add("batch", dir, live, options.Batches, "--batches removes it", remove)
+		if !items[len(items)-1].Remove {
 			used = append(used, pinned...)
 		}
 	}
@@ -74,17 +75,21 @@ func Decide(ctx context.Context, places Places, options Options) (items []Item) 
 		add("home", home, inUse, options.Homes && filepath.Dir(name) == places.WorkspaceName,
 			"--homes --workspace-name "+filepath.Dir(name)+" removes it", func() error { return paths.RemoveTree(home) })
 	}
-	return append(items, storedRuns(runs.In(places.DataDir), options.Runs)...)
+	return append(items, storedRuns(runs.In(places.DataDir), options)...)
 }
 
 // storedRuns gives one item for the records that go, and one for those that stay, since there may be thousands.
-func storedRuns(store runs.Store, all bool) (items []Item) {
+func storedRuns(store runs.Store, options Options) (items []Item) {
 	records, damaged := store.List()
 	unwanted := runs.Outdated(records)
-	if all {
-		unwanted = slices.DeleteFunc(slices.Clone(records), (*runs.Run).IsNeeded)
+	if options.Runs || options.Unapplied {
+		unwanted = slices.DeleteFunc(slices.Clone(records), func(r *runs.Run) bool {
+			return r.IsNeeded() && (!options.Unapplied || r.IsOpen() || r.Batch != "")
+		})
 		for _, record := range damaged {
-			unwanted = append(unwanted, &runs.Run{Dir: record.Dir})
+			if run := (&runs.Run{Dir: record.Dir}); options.Unapplied || !paths.Exists(run.ChangesDir()) {
+				unwanted = append(unwanted, run)
+			}
 		}
 	}
 	removed := Item{Kind: "runs", Path: store.Dir, Remove: true, remove: func() (err error) {
@@ -101,8 +106,8 @@ func storedRuns(store runs.Store, all bool) (items []Item) {
 	}
 	if len(unwanted) < len(records)+len(damaged) {
 		kept := Item{Kind: "runs", Path: store.Dir, Bytes: paths.Size(store.Dir) - removed.Bytes, Reason: "--runs removes those that have ended"}
-		if all {
-			kept.Reason = "in use"
+		if options.Runs || options.Unapplied {
+			kept.Reason = "in use, or with work that is not applied or is a batch's"
 		}
 		items = append(items, kept)
 	}
@@ -110,20 +115,17 @@ func storedRuns(store runs.Store, all bool) (items []Item) {
 }
 
 // inspect returns what a batch needs in order to run on or be resumed. One that cannot be read counts as live.
-func inspect(ctx context.Context, dir string, programs host.Programs) (live bool, pinned []string) {
-	b, err := batch.Open(dir, programs)
-	if err != nil {
-		return !errors.Is(err, fs.ErrNotExist), nil
+func inspect(ctx context.Context, dir string, caller batch.Caller) (live bool, pinned []string, remove func() error) {
+	b, err := batch.Open(dir, caller)
+	if err != nil { // with no batch.json yet, it is being pinned, or that was killed
+		info, _ := os.Stat(dir)
+		return !errors.Is(err, fs.ErrNotExist) || info != nil && time.Since(info.ModTime()) < time.Hour, nil, func() error { return paths.RemoveTree(dir) }
 	}
 	results, err := b.Status(ctx)
 	if err == nil && !slices.ContainsFunc(results, func(r batch.Result) bool { return !r.State.Finished() }) {
-		return false, nil
+		return false, nil, b.Remove
 	}
-	pinned = []string{b.Program}
-	for _, assets := range b.Assets {
-		pinned = append(pinned, assets.Image, assets.Agent)
-	}
-	return err != nil || batch.Live(results), pinned
+	return err != nil || batch.Live(results), b.Needs(), b.Remove
 }
 
 // Apply shows the items, and removes those that go unless this is a dry run.

@@ -55,7 +55,8 @@ func HostNetwork(facts host.Facts) Network {
 }
 
 // Connect opens a tunnel to destination, if the policy allows it.
-func (g *Gateway) Connect(destination string) (net.Conn, error) {
+func (g *Gateway) Connect(destination string) (_ net.Conn, err error) {
+	defer func() { g.attempts.noteError(destination, err) }()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	r, err := g.route(ctx, "https", destination)

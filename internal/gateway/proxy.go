@@ -33,6 +33,7 @@ type Gateway struct {
 	own           func() []netip.Addr
 	noDNS, hasDNS atomic.Bool
 	forwarder     http.Handler
+	attempts      attempts
 }
 
 // New returns a gateway that keeps its log at logPath, if that is not empty.
@@ -65,7 +66,14 @@ func newTransport() *http.Transport {
 func (g *Gateway) reverseProxy(transport *http.Transport, rewrite func(*httputil.ProxyRequest)) http.Handler {
 	proxy := &httputil.ReverseProxy{
 		Transport: transport, Rewrite: rewrite, FlushInterval: -1, ErrorLog: silent, BufferPool: buffers{},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { refuse(w, err) },
+		ErrorHandler: func(w http.ResponseWriter, request *http.Request, err error) {
+			g.attempts.noteError(WithPort(request.URL), err)
+			refuse(w, err)
+		},
+		ModifyResponse: func(response *http.Response) error {
+			g.attempts.note(WithPort(response.Request.URL), response.StatusCode < http.StatusBadGateway)
+			return nil
+		},
 	}
 	loadCertificates := sync.OnceFunc(func() { transport.TLSClientConfig = g.tlsConfig() })
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {

@@ -2,11 +2,13 @@ package host
 
 import (
 	"context"
+	"io"
 	"maps"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/agent-container/agent-container/internal/paths"
 )
@@ -84,4 +86,22 @@ func (p Programs) Environ() []string {
 		variables = append(variables, name+"="+p.env[name])
 	}
 	return variables
+}
+
+// Watch runs argv if this process ends before it has called dismiss. A shell does the waiting, since it starts
+// in a fraction of our own time. It has a session of its own, so neither a hang-up nor a signal to our group ends it.
+func (p Programs) Watch(argv ...string) (dismiss func(), err error) {
+	cmd := p.Command(context.Background(), "/bin/sh", append([]string{"-c", `read -r dismissed || exec "$@"`, "watchdog"}, argv...)...)
+	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Setsid: true}
+	lifeline, err := cmd.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	return func() {
+		_, _ = io.WriteString(lifeline, "\n")
+		_ = cmd.Wait()
+	}, nil
 }

@@ -33,8 +33,8 @@ func TestIndexIsListedWithoutRunningItsMonitor(t *testing.T) {
 	git, home, sh := newGit(t)
 	sh(`cd r; echo > 'a b'; ln -s x link; git add .; git update-index --add --cacheinfo "160000,$(git hash-object 'a b'),sub"; git config core.fsmonitor 'touch ~/ran'`)
 	links, linksErr := git.Gitlinks(home+"/r/.git", "")
-	files, filesErr := git.Tracked(home + "/r/.git")
-	if !slices.Equal(links, []string{"sub"}) || !slices.Equal(files, []string{"a b"}) || linksErr != nil || filesErr != nil {
+	files, filesErr := git.Indexed(home+"/r/.git", "")
+	if !slices.Equal(links, []string{"sub"}) || !slices.Equal(files, []string{"a b", "link", "sub"}) || linksErr != nil || filesErr != nil {
 		t.Errorf("got %q and %q: %v, %v", links, files, linksErr, filesErr)
 	}
 	sh("test ! -e ran; echo broken > r/.git/index")

@@ -28,6 +28,7 @@ chmod +x "$PREFIX/agent"
 
 [args]
 verbose = "--loud"
+model = "--model"
 
 [modes]
 interactive = {}
@@ -48,6 +49,11 @@ header = "Authorization"
 when = { kind = "say" }
 type = "text"
 text = ["words"]
+
+[[events]]
+when = { kind = "spent" }
+type = "usage"
+cost = ["usd"]
 
 [[events]]
 when = { kind = "fail" }

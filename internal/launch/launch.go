@@ -12,7 +12,6 @@ import (
 	"runtime/debug"
 	"strings"
 
-	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/jsonfile"
@@ -20,21 +19,34 @@ import (
 	"github.com/agent-container/agent-container/internal/prepare"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/session"
+	"github.com/agent-container/agent-container/internal/work"
 )
 
 // Store makes the record of a run that has not started. state may name it.
-func Store(ready prepare.Ready, state runs.State) (*runs.Run, error) {
+// A run on a copy that is in no batch is pinned to the workspace as it is now.
+func Store(ctx context.Context, ready prepare.Ready, state runs.State) (*runs.Run, error) {
 	record, err := storeIn(runs.In(ready.Approved.Config().DataDir), ready, state)
-	return record, ready.Runtime.ExplainData(err)
+	if err != nil || ready.Spec.Copy == nil || ready.Spec.Copy.Base != "" {
+		return record, ready.Runtime.ExplainData(err)
+	}
+	defer record.KeepAlive()()
+	p, err := ready.Approved.Plan()
+	if err == nil {
+		err = work.Pin(ctx, record.BaseDir(), p, ready.Runtime.Engine.Options.Console)
+	}
+	if err != nil {
+		_ = record.Remove()
+		return nil, err
+	}
+	return record, nil
 }
 
 func storeIn(store runs.Store, ready prepare.Ready, state runs.State) (*runs.Run, error) {
-	p, err := ready.Approved.Plan()
-	if err != nil {
-		return nil, err
-	}
 	state.Status, state.Agent, state.Summary = runs.Queued, ready.Spec.Agent, summary(ready)
-	state.Workspace, state.Cwd = jsonfile.Path(p.Workspace), jsonfile.Path(paths.Real(ready.Approved.Config().Dirs.Cwd))
+	state.Workspace, state.Cwd = jsonfile.Path(ready.Approved.Workspace()), jsonfile.Path(paths.Real(ready.Approved.Config().Dirs.Cwd))
+	if ready.Spec.Copy != nil {
+		state.Work = &runs.Work{}
+	}
 	return store.Create(ready.Spec, state)
 }
 
@@ -49,9 +61,12 @@ func summary(ready prepare.Ready) string {
 
 // Here stores a run, and runs it on this process's own streams. It returns the command's exit code.
 func Here(ctx context.Context, ready prepare.Ready, con console.Console) (int, error) {
-	record, err := Store(ready, runs.State{})
+	record, err := Store(ctx, ready, runs.State{})
 	if err == nil {
 		return attended(ctx, ready, record, con)
+	}
+	if ready.Spec.Copy != nil { // its work would have nowhere to go
+		return 0, err
 	}
 	// A spent quota costs the history, and not the run or its checks.
 	record, localErr := storeIn(runs.Store{Dir: filepath.Join(ready.Approved.Host().Local, "unstored")}, ready, runs.State{})
@@ -64,7 +79,6 @@ func Here(ctx context.Context, ready prepare.Ready, con console.Console) (int, e
 }
 
 func attended(ctx context.Context, ready prepare.Ready, record *runs.Run, con console.Console) (int, error) {
-	debug.SetMemoryLimit(56 << 20) // soft: under many connections, collect sooner rather than grow
 	if err := Run(ctx, ready, record, &con); err != nil {
 		return 0, err
 	}
@@ -74,6 +88,7 @@ func attended(ctx context.Context, ready prepare.Ready, record *runs.Run, con co
 // Run starts a run that is stored in record, and leaves its outcome there. terminal is this process's
 // streams if the run is to have them, along with its signals. Otherwise it is nil, and the output is only stored.
 func Run(ctx context.Context, ready prepare.Ready, record *runs.Run, terminal *console.Console) error {
+	debug.SetMemoryLimit(56 << 20) // soft: under many connections or files, collect sooner rather than grow
 	facts, con := ready.Approved.Host(), ready.Runtime.Engine.Options.Console
 	record.Status, record.Node, record.Job = runs.Running, cmp.Or(facts.Env["SLURMD_NODENAME"], host.Node()), facts.Env["SLURM_JOB_ID"]
 	if err := cmp.Or(record.Own(), record.Save()); err != nil {
@@ -81,10 +96,10 @@ func Run(ctx context.Context, ready prepare.Ready, record *runs.Run, terminal *c
 	}
 	defer record.KeepAlive()()
 
-	guard := &watchdog{ready: ready, record: record}
-	defer guard.dismiss()
-	report, err := execute(ctx, ready, record, terminal, guard.arm)
-	status := runs.Exited
+	e := &execution{ready: ready, record: record, terminal: terminal, console: con, watchdog: &watchdog{runtime: ready.Runtime, record: record}}
+	defer e.watchdog.dismiss()
+	err := e.run(ctx)
+	status, report := runs.Exited, e.report
 	if err != nil {
 		status, record.Error = runs.Failed, err.Error()
 	}
@@ -100,27 +115,4 @@ func Run(ctx context.Context, ready prepare.Ready, record *runs.Run, terminal *c
 	}
 	runs.Store{Dir: filepath.Dir(record.Dir)}.Prune(record)
 	return err
-}
-
-// execute runs the command, and returns its exit report.
-func execute(ctx context.Context, ready prepare.Ready, record *runs.Run, terminal *console.Console, starting func(string, *audit.Audit)) ([]string, error) {
-	p, err := ready.Approved.Plan()
-	if err != nil {
-		return nil, err
-	}
-	streams := connect(ready, p, record, terminal)
-	streams.Starting = starting
-	outcome, err := ready.Runtime.Run(ctx, p, ready.Spec.Assets, streams.Attachment)
-	if err == nil {
-		err = streams.finish(outcome.ExitCode)
-	}
-	con := ready.Runtime.Engine.Options.Console
-	if unstored := streams.close(); unstored != nil {
-		con.Say("%v", ready.Runtime.ExplainData(unstored))
-	}
-	// Only after a failure, since some agents and providers need neither a login nor a key.
-	if err == nil && *record.ExitCode != 0 && p.SignInHint != "" && isHeadless(ready.Spec.Task) && terminal != nil {
-		con.Say("%s", p.SignInHint)
-	}
-	return exitReport(outcome), err
 }

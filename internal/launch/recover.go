@@ -20,8 +20,11 @@ import (
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/prepare"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/sandbox"
+	"github.com/agent-container/agent-container/internal/workcopy"
 )
 
 const recoveryFormat = 1
@@ -32,6 +35,21 @@ type recovery struct {
 	Engine, CacheDir, Scratch string
 	AgentWritten              []string
 	Checks                    []byte
+	// Copy is the run's copyPlace, if it has one. While it is Unsaved, all in it but MountPoints is the agent's work.
+	Copy        string
+	Unsaved     bool
+	MountPoints []string
+}
+
+func newRecovery(ready prepare.Ready, p *plan.Plan) recovery {
+	chosen := ready.Runtime.Engine
+	needed := recovery{Format: recoveryFormat, Engine: chosen.Name, CacheDir: chosen.Options.Cache.Dir, AgentWritten: []string{p.Workspace}}
+	for _, mount := range p.Mounts {
+		if !mount.ReadOnly {
+			needed.AgentWritten = append(needed.AgentWritten, mount.Source)
+		}
+	}
+	return needed
 }
 
 // Recoverer ends the runs of launchers that were killed.
@@ -78,6 +96,9 @@ func (r Recoverer) Finish(ctx context.Context, record *runs.Run) error {
 	if record.HasEnded() {
 		status = record.Status
 	}
+	if record.Work != nil && !record.HasEnded() {
+		report = append(report, closeWork(record)...)
+	}
 	if err := record.End(status, report); err != nil {
 		return err
 	}
@@ -90,7 +111,7 @@ func (r Recoverer) Finish(ctx context.Context, record *runs.Run) error {
 
 func (r Recoverer) check(ctx context.Context, record *runs.Run) (report []string, err error) {
 	content, err := os.ReadFile(record.RecoveryPath())
-	if errors.Is(err, fs.ErrNotExist) || err == nil && len(content) == 0 {
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil // the command never started
 	}
 	var needed recovery
@@ -111,12 +132,35 @@ func (r Recoverer) check(ctx context.Context, record *runs.Run) (report []string
 		if err != nil { // the engine cannot be asked, but the guest ends by itself as soon as its stream does
 			time.Sleep(2 * time.Second)
 		}
+		report = rescueWork(needed, record)
 	}
 	checks, err := audit.Load(bytes.NewReader(needed.Checks), hostgit.Git{Programs: programs})
 	if err != nil {
-		return nil, err
+		return report, err
 	}
-	return exitReport(sandbox.Outcome{Checks: checks.End()}), nil
+	return append(exitReport(sandbox.Outcome{Checks: checks.End()}), report...), nil
+}
+
+// rescueWork saves what the agent did in its copy since the last checkpoint, and removes the copy.
+func rescueWork(needed recovery, record *runs.Run) (report []string) {
+	place := copyPlace(needed.Copy)
+	if place == "" || !paths.Exists(place.files()) {
+		return nil
+	}
+	if needed.Unsaved && !record.HasEnded() {
+		files, err := workcopy.OpenCopy(place.files())
+		if err == nil {
+			report, err = saveWork(files, place, record, needed.MountPoints)
+		}
+		if err != nil {
+			report = append(report, fmt.Sprintf("the work is kept as of its last checkpoint: %v", err))
+		}
+	}
+	if record.KeptCopy == "" {
+		place.remove()
+	}
+	_ = paths.RemoveTree(record.BaseDir())
+	return report
 }
 
 // TellUnseen prints the exit reports of a project's runs that nobody was there to see.

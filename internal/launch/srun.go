@@ -13,6 +13,7 @@ import (
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/host"
+	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/prepare"
 	"github.com/agent-container/agent-container/internal/runs"
@@ -34,7 +35,7 @@ func OnSlurm(ctx context.Context, ready prepare.Ready, con console.Console) (int
 	if words := ready.Spec.Task; !utf8.ValidString(words.Prompt + "\n" + strings.Join(words.Args, "\n")) {
 		return 0, errors.New("with --slurm, the prompt and arguments must be UTF-8 text; put other bytes in a file or a variable")
 	}
-	record, err := Store(ready, runs.State{})
+	record, err := Store(ctx, ready, runs.State{})
 	if err != nil {
 		return 0, err
 	}
@@ -61,6 +62,7 @@ func OnSlurm(ctx context.Context, ready prepare.Ready, con console.Console) (int
 // fail ends a run that could not start.
 func fail(record *runs.Run, cause error) {
 	record.Error = cause.Error()
+	_ = paths.RemoveTree(record.BaseDir())
 	if record.End(runs.Failed, nil) == nil {
 		record.Close()
 	}

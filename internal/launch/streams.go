@@ -5,9 +5,9 @@ import (
 	"io"
 	"sync"
 
+	"github.com/agent-container/agent-container/internal/approval"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/plan"
-	"github.com/agent-container/agent-container/internal/prepare"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/sandbox"
 	"github.com/agent-container/agent-container/internal/session"
@@ -25,10 +25,10 @@ type streams struct {
 	decoder  *stream.Decoder  // nil unless the agent was asked for events
 }
 
-func connect(ready prepare.Ready, p *plan.Plan, record *runs.Run, terminal *console.Console) *streams {
+func connect(approved *approval.Approved, form string, p *plan.Plan, record *runs.Run, terminal *console.Console) *streams {
 	s := &streams{record: record, terminal: terminal}
 	var outs, errs []io.Writer
-	if isHeadless(ready.Spec.Task) || terminal == nil {
+	if isHeadless(approved.Task()) || terminal == nil {
 		s.stored = record.OpenOutput(p.Secrets)
 		outs, errs = append(outs, s.stored), append(errs, s.stored) // first, so that it has what the terminal refuses
 	}
@@ -38,18 +38,18 @@ func connect(ready prepare.Ready, p *plan.Plan, record *runs.Run, terminal *cons
 		outs, errs = append(outs, console.Abandonable(terminal.Out, abandon)), append(errs, console.Abandonable(terminal.Err, abandon))
 	}
 	s.Streams.Out, s.Streams.Err = join(outs), join(errs)
-	if !ready.Spec.Task.Stream {
+	if !approved.Task().Stream {
 		return s
 	}
 	render := stream.Pretty
-	if ready.Spec.Output == "json" {
+	if form == "json" {
 		render = stream.JSON
 	}
 	var renderers []stream.Renderer
 	for _, out := range outs {
 		renderers = append(renderers, render(out))
 	}
-	s.decoder = stream.NewDecoder(ready.Approved.Agent().Events, renderers...)
+	s.decoder = stream.NewDecoder(approved.Agent().Events, renderers...)
 	s.Streams.Out = s.decoder
 	return s
 }
@@ -62,19 +62,18 @@ func join(writers []io.Writer) io.Writer {
 	return io.MultiWriter(writers...)
 }
 
-// finish puts the command's exit code, and what its events said, in the record.
-func (s *streams) finish(code int) (err error) {
-	s.record.ExitCode = &code
+// finish puts what the command's events said in the record. A failure among them changes the exit code.
+func (s *streams) finish(code int) (_ int, err error) {
 	if s.decoder != nil {
 		summary := s.decoder.Finish(code)
-		s.record.ExitCode, s.record.Error = &summary.ExitCode, summary.Error
+		code, s.record.Error = summary.ExitCode, summary.Error
 		s.record.InputTokens, s.record.OutputTokens, s.record.CostUSD = summary.InputTokens, summary.OutputTokens, summary.CostUSD
 		err = s.decoder.Err()
 	}
 	if s.terminal != nil {
 		err = cmp.Or(err, console.Settle(s.terminal.Out))
 	}
-	return session.CheckOutput(err)
+	return code, session.CheckOutput(err)
 }
 
 func (s *streams) close() error {

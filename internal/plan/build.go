@@ -24,7 +24,7 @@ func Build(request Request, resolved *ResolvedPaths) (*Plan, error) {
 func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, error) {
 	// Links are read afresh, since an approval may have taken minutes.
 	links := paths.Links{}
-	workCopy := workspaceCopy(request.Copy)
+	workCopy := request.Copy
 	request.Config = workCopy.limitSettings(request.Config)
 	cfg, home := request.Config, resolved.home
 
@@ -35,7 +35,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	}
 	project := newProject(request, resolved, links)
 	dirs := workCopy.limitViews(project.views(cfg, links), project.workspace)
-	base := combine(launcherMounts(), image, additions{views: dirs}, planHome(request, home))
+	base := combine(launcherMounts(), image, dirs, planHome(request, home))
 	inherited := inheritTools(request, resolved.agentWritten, visibleIn(base.views), links)
 	// Inherited tools come first, so that the agent's own variables and PATH entry win.
 	mounted := combine(inherited, base, planToolbox(request, home, links))
@@ -88,11 +88,14 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 		additions{notes: resolved.notes}, mounted, guidance, guidanceFiles(request, description, ownInstructions), limits.additions, ownData.additions,
 		network.additions, planVariables(request.Host, home.inside, listed), keys.additions,
 	)
-	table, err := buildMountTable(all.views, slices.Concat(limits.rules, ownData.rules), project.dirs, request.Host.Filesystems)
+	rules := slices.Concat(limits.rules, ownData.rules, workCopy.gitRules(repos.primary.gitDir))
+	table, err := buildMountTable(all.views, rules, project.dirs, request.Host.Filesystems)
 	if err != nil {
 		return nil, err
 	}
-	table.mounts = workCopy.redirect(table.mounts, project.workspace, home)
+	kept := uncopied(rules, repos, home, project.workspace)
+	copySource := workCopy.source(table.mounts, kept, limits.watches, project.workspace, home)
+	table.mounts = workCopy.redirect(table.mounts, kept, project.workspace, home)
 	p, err := newPlan(all, table, home, run.command)
 	if err != nil {
 		return nil, err
@@ -101,7 +104,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	p.User, p.GPU = request.Host.User, gpu
 	p.Network, p.Policy, p.Publish = cfg.Network, network.policy, network.publish
 	p.GitDir, p.GitTop = repos.primary.gitDir, repos.primary.top
-	p.Watches = workCopy.limitWatches(limits.watches, home)
+	p.Watches, p.MountPoints, p.CopySource = workCopy.limitWatches(limits.watches, home), workCopy.ownMountPoints(p.MountPoints), copySource
 	p.Secrets = secrets(request, listed)
 	p.UsesLogin, p.SignInHint, p.NeedsTerminal = keys.usesLogin, keys.signInHint, run.needsTerminal
 	return p, nil

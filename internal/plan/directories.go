@@ -14,8 +14,7 @@ import (
 type project struct {
 	dirs, mounts listedPaths
 	workdir      string
-	// workspace is the outermost writable directory that holds workdir, so that a copy holds the whole project.
-	workspace string
+	workspace    string
 	// roots are the directories that relative patterns and auto-run files are looked for in.
 	roots []string
 }
@@ -25,15 +24,21 @@ func newProject(request Request, resolved *ResolvedPaths, links paths.Links) pro
 		return project{workdir: resolved.home.inside}
 	}
 	cfg := request.Config
-	p := project{dirs: resolved.dirs, mounts: resolved.mounts, workdir: resolved.workdir, workspace: resolved.workdir}
-	for _, dir := range p.dirs {
-		if paths.Within(p.workspace, dir.resolved) && !dir.readOnly {
-			p.workspace = dir.resolved
-		}
-	}
+	p := project{dirs: resolved.dirs, mounts: resolved.mounts, workdir: resolved.workdir, workspace: resolved.Workspace()}
 	p.roots = append(p.entries().resolved(), p.workdir, links.Real(cfg.Dirs.Cwd), links.Real(filepath.Dir(cfg.Project.Path)))
 	p.roots = slices.Compact(slices.Sorted(slices.Values(p.roots)))
 	return p
+}
+
+// Workspace is the outermost writable directory that holds the working directory, so that a copy holds the whole project.
+func (r *ResolvedPaths) Workspace() string {
+	workspace := r.workdir
+	for _, dir := range r.dirs {
+		if paths.Within(workspace, dir.resolved) && !dir.readOnly {
+			workspace = dir.resolved
+		}
+	}
+	return workspace
 }
 
 func (p project) entries() listedPaths { return slices.Concat(p.dirs, p.mounts) }

@@ -39,7 +39,7 @@ type Request struct {
 	Host    host.Facts
 	Task    Task
 	// Copy, if set, stands in for the workspace, and every other directory is read-only.
-	Copy string
+	Copy Copy
 	// Unapproved keeps planning from reading the files that the config names.
 	Unapproved bool
 	// Remember lets planning keep git's answers in Host.Local, the one thing that it writes.
@@ -74,6 +74,9 @@ type Plan struct {
 	// GitDir and GitTop locate the workspace's repository, if it has one.
 	GitDir, GitTop string
 	Watches        []audit.Watch
+
+	// CopySource is set if the request has a Copy.
+	CopySource CopySource
 
 	// Secrets are the values inside that must not be stored, by the name of their variable.
 	Secrets map[string]string

@@ -27,6 +27,8 @@ type Task struct {
 	// Args are the words after "--".
 	Args   []string
 	Prompt string
+	// Model is the agent's own name for one, or empty for its default.
+	Model string
 	// TUI gives the prompt to the TUI, and Stream asks a headless agent for JSON events.
 	TUI, Stream bool
 	Verbose     bool
@@ -105,9 +107,13 @@ func planAgentCommand(request Request, c command, keyArgs []text, prompt string)
 	if verbose := agent.Args.Verbose; task.Verbose && verbose != "" && !slices.Contains(slices.Concat(usersOwn, mode.Args, agent.Args.Common), verbose) {
 		flags = append(slices.Clip(flags), verbose)
 	}
+	var model []string
+	if task.Model != "" {
+		model = []string{agent.Args.Model + "=" + task.Model}
+	}
 	c.argv = slices.Concat(
 		agentProgram(agent), templates(mode.Command...), templates(agent.Args.Common...), keyArgs, templates(flags...),
-		literals(cfg.CLIOptions...), templates(mode.Args...), literals(cfg.AgentArgs...), literals(task.Args...), templates(mode.Last...))
+		literals(cfg.CLIOptions...), templates(mode.Args...), literals(model...), literals(cfg.AgentArgs...), literals(task.Args...), templates(mode.Last...))
 	switch {
 	case task.Prompt == "":
 		return taskPlan{command: c, needsTerminal: needsTerminal}, nil

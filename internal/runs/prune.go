@@ -14,16 +14,26 @@ const (
 	keptBytes = 500e6
 )
 
-// IsNeeded reports whether the record is more than history: the run is live, or its checks or report are still due.
-func (r *Run) IsNeeded() bool { return paths.Exists(r.markerPath()) }
+// IsOpen reports whether the run is live, or its checks or report are still due.
+func (r *Run) IsOpen() bool { return paths.Exists(r.markerPath()) }
 
-// Outdated picks from runs, newest first, those that are past the count or the size that is kept. The latest always stays.
+// IsNeeded reports whether the record is more than history. A task's work goes only with its batch, since a retry builds on it.
+func (r *Run) IsNeeded() bool {
+	return r.HasUnapplied() || r.Batch != "" && r.Work != nil && r.Work.Files+r.Work.Ignored > 0 || r.IsOpen()
+}
+
+// Outdated picks from runs, newest first, those that are past the count or the size that is kept. The latest always stays, and those that are needed do not count.
 func Outdated(runs []*Run) (old []*Run) {
+	var count int
 	var bytes int64
-	for i, r := range runs {
-		bytes += r.Bytes
-		if (i >= keptRuns || i > 0 && bytes > keptBytes) && !r.IsNeeded() {
-			old, bytes = append(old, r), bytes-r.Bytes
+	for _, r := range runs {
+		if r.IsNeeded() {
+			continue
+		}
+		if count >= keptRuns || count > 0 && bytes+r.Bytes > keptBytes {
+			old = append(old, r)
+		} else {
+			count, bytes = count+1, bytes+r.Bytes
 		}
 	}
 	return old

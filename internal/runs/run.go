@@ -4,6 +4,7 @@
 //	ID/state.json   how far it got
 //	ID/output       what a headless agent printed
 //	ID/report       what the exit checks found
+//	ID/changes/     what a run on a copy changed; origin.json says where that goes
 //	ID/recovery     what another process needs to make those checks, until they are made
 //	open/ID         a link that names the run's launcher, until the run has ended and its report was seen
 //
@@ -67,6 +68,14 @@ type State struct {
 	Ended    time.Time `json:"ended,omitzero"`
 	ExitCode *int      `json:"exit_code"`
 	Error    string    `json:"error,omitempty"`
+
+	// CheckExitCode is set if a task's check ran.
+	CheckExitCode  *int `json:"check_exit_code,omitempty"`
+	APIUnreachable bool `json:"api_unreachable,omitempty"`
+
+	// Work is nil for a run in place. KeptCopy is the copy itself, on Node, if that holds more than could be saved.
+	Work     *Work         `json:"work,omitempty"`
+	KeptCopy jsonfile.Path `json:"kept_copy,omitempty"`
 
 	InputTokens  int64   `json:"input_tokens,omitempty"`
 	OutputTokens int64   `json:"output_tokens,omitempty"`

@@ -37,7 +37,9 @@ func WriteTable(out io.Writer, states []State, withProject bool) error {
 		} else if s.Status != Killed && !s.Ended.IsZero() {
 			took = span(s.Ended.Sub(s.Started))
 		}
-		if s.HasReport {
+		if s.HasUnapplied() {
+			outcome += ", not applied"
+		} else if s.HasReport {
 			outcome += ", report"
 		}
 		rows = append(rows, []string{

@@ -5,6 +5,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"sync"
 
@@ -43,6 +44,8 @@ type Attachment struct {
 	Foreground bool
 	// Abandon, if set, is called when an interrupted run should stop waiting for whoever reads its output.
 	Abandon func()
+	// Overlays go into the plan's copy of the workspace.
+	Overlays []backend.Overlay
 	// Starting, if set, is called while the engine starts. The command waits for it.
 	Starting func(scratch string, checks *audit.Audit)
 }
@@ -53,6 +56,8 @@ type Outcome struct {
 	Checks   audit.Report
 	// BlockedHosts are the values of --allow-host that would have let its connections through.
 	BlockedHosts []string
+	// APIUnreachable is set if the last calls to the model's API got no answer.
+	APIUnreachable bool
 }
 
 // Run runs a plan to its end. The outcome's checks are made whatever the error.
@@ -61,6 +66,10 @@ func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, att
 		if err := makePrivate(dir); err != nil {
 			return Outcome{}, r.ExplainData(err)
 		}
+	}
+	checkOverlays, err := guardOverlays(p, attached.Overlays)
+	if err != nil {
+		return Outcome{}, err
 	}
 	checks, err := audit.Begin(p.Git, p.Watches)
 	if err != nil {
@@ -75,11 +84,21 @@ func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, att
 				attached.Starting(container.Scratch, checks)
 			}
 		})
+		container.Overlays = attached.Overlays
 		return r.Engine.Start(ctx, container)
 	}
 	run := &session.Session{Plan: p, Start: start, Streams: attached.Streams, Foreground: attached.Foreground, Abandon: attached.Abandon}
+	began := false
+	run.Ready = func() error {
+		err := checkOverlays()
+		began = err == nil
+		return err
+	}
 	outcome, err := r.runSession(ctx, run, assets, r.Engine.RawArgs(r.config.Settings))
 	outcome.Checks = checks.End()
+	if !began && len(attached.Overlays) > 0 && ctx.Err() == nil {
+		err = fmt.Errorf("%w: %w", ErrNoOverlay, err)
+	}
 	return outcome, err
 }
 
@@ -108,7 +127,20 @@ func (r *Runtime) runSession(ctx context.Context, run *session.Session, assets s
 	if _, failed := errors.AsType[session.EngineError](err); failed {
 		options.Forget()
 	}
-	return Outcome{ExitCode: code, BlockedHosts: run.Gateway.Log.Blocked()}, err
+	return Outcome{ExitCode: code, BlockedHosts: run.Gateway.Log.Blocked(), APIUnreachable: run.Gateway.Unreachable(apiHosts(run.Plan))}, err
+}
+
+// apiHosts are where the broker sends keys or, if it has none, the agent's own hosts.
+func apiHosts(p *plan.Plan) (hosts []string) {
+	for _, listener := range p.Listeners {
+		if listener.Broker != nil {
+			hosts = append(hosts, gateway.WithPort(listener.Broker.Upstream))
+		}
+	}
+	if hosts == nil {
+		return p.Policy.PublicHosts
+	}
+	return hosts
 }
 
 // ExplainData names the flag that moves the data directory, if err says that it is full.

@@ -50,15 +50,6 @@ func (r *Runtime) ExplainScratch(err error) error {
 	return cache.ExplainFull(err, r.Engine.Options.Host.Local, "TMPDIR")
 }
 
-// Scratch returns a directory that the engine can mount. If this process is killed, the next run on this node removes it.
-func (r *Runtime) Scratch(ctx context.Context) (dir string, remove func(), err error) {
-	s, err := r.newScratch(ctx)
-	if err != nil {
-		return "", nil, err
-	}
-	return s.dir, s.remove, nil
-}
-
 // newScratch also clears what killed launchers left on this node.
 func (r *Runtime) newScratch(ctx context.Context) (s *scratch, err error) {
 	base := ScratchBase(r.Engine.Kind, r.Engine.Options)

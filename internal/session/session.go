@@ -46,6 +46,8 @@ type Session struct {
 	Foreground bool
 	// Abandon, if set, is called when an interrupted run should stop waiting for whoever reads its output.
 	Abandon func()
+	// Ready, if set, is called between the start of the container and that of the command, which an error prevents.
+	Ready func() error
 
 	mux     *yamux.Session
 	sending sync.Mutex
@@ -134,6 +136,9 @@ func (s *Session) drive(ctx context.Context) (int, error) {
 	go s.readEvents(control)
 	go s.send(s.setup()) // a large one blocks until the guest reads
 	ports, err := s.awaitReady(ctx)
+	if err == nil && s.Ready != nil {
+		err = s.Ready()
+	}
 	if err != nil {
 		return 0, err
 	}

@@ -12,22 +12,31 @@ var jobOnly = []string{
 	"-q", "--qos", "--reservation", "--time-min", "--tmp", "--wckey",
 }
 
-// asksForOwnJob reports whether options want more than a step of the allocation that we may be in.
-func asksForOwnJob(args []string) (own bool) {
-	for _, arg := range args {
-		option, _, _ := strings.Cut(arg, "=")
-		if len(option) > 2 && option[0] == '-' && option[1] != '-' {
-			option = option[:2]
-		}
-		if option == "--jobid" {
-			return false
+// option returns the value of the last of args that has one of the names.
+func option(args []string, names ...string) (value string, given bool) {
+	for i, arg := range args {
+		name, attached, hasValue := strings.Cut(arg, "=")
+		if len(arg) > 2 && arg[0] == '-' && arg[1] != '-' {
+			name, attached, hasValue = arg[:2], arg[2:], true
 		}
 		// Slurm takes any start of a long option that is unique, and --time is an option of its own.
-		own = own || slices.ContainsFunc(jobOnly, func(known string) bool {
-			return known == option || len(option) > 4 && option != "--time" && strings.HasPrefix(known, option)
-		})
+		if !slices.ContainsFunc(names, func(known string) bool {
+			return known == name || len(name) > 4 && name != "--time" && strings.HasPrefix(known, name)
+		}) {
+			continue
+		}
+		if value, given = attached, true; !hasValue && i+1 < len(args) {
+			value = args[i+1]
+		}
 	}
-	return own
+	return value, given
+}
+
+// asksForOwnJob reports whether options want more than a step of the allocation that we may be in.
+func asksForOwnJob(args []string) bool {
+	_, namesJob := option(args, "--jobid")
+	_, needsJob := option(args, jobOnly...)
+	return needsJob && !namesJob
 }
 
 // allocationVariables start the names that describe the job we are in. Slurm's commands read many of them as options.

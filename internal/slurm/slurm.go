@@ -8,9 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -77,103 +75,10 @@ func (c Client) output(ctx context.Context, input string, argv ...string) (strin
 	cmd.Stdin = strings.NewReader(input)
 	// SQUEUE_STATES and the like would hide jobs from us.
 	cmd.Env = slices.DeleteFunc(outsideAllocation(cmd.Env), func(variable string) bool {
-		return strings.HasPrefix(variable, "SQUEUE_") || strings.HasPrefix(variable, "SCANCEL_")
+		return strings.HasPrefix(variable, "SQUEUE_") || strings.HasPrefix(variable, "SCANCEL_") || strings.HasPrefix(variable, "SINFO_")
 	})
 	out, err := cmd.Output()
 	return strings.TrimSpace(string(out)), explain(argv[0], err)
-}
-
-// MaxArraySize is the most elements that the site allows in one array.
-func (c Client) MaxArraySize(ctx context.Context) (int, error) {
-	config, err := c.output(ctx, "", "scontrol", "show", "config")
-	if err != nil {
-		return 0, err
-	}
-	limit := 0
-	for _, match := range regexp.MustCompile(`(?i)(?:MaxArraySize\s*= |max_array_tasks=)(\d+)`).FindAllStringSubmatch(config, -1) {
-		if size, _ := strconv.Atoi(match[1]); limit == 0 || size < limit {
-			limit = size
-		}
-	}
-	if limit == 0 {
-		return 0, errors.New("this cluster allows no job arrays; run the batch with --jobs inside one job")
-	}
-	return limit, nil
-}
-
-// Array is a job array to submit.
-type Array struct {
-	Name     string
-	Size     int
-	Parallel int    // 0 leaves it to Slurm
-	LogDir   string // also the working directory
-	After    string // a job to wait for
-	UserArgs []string
-	// Program gets the element's index as its last argument.
-	Program []string
-}
-
-// Command is the sbatch command, which reads the script from standard input.
-func (a Array) Command() []string {
-	indexes := fmt.Sprintf("--array=0-%d", a.Size-1)
-	if a.Parallel > 0 {
-		indexes += "%" + strconv.Itoa(a.Parallel)
-	}
-	if a.After != "" {
-		a.UserArgs = append(slices.Clip(a.UserArgs), "--dependency=afterany:"+a.After)
-	}
-	// Ours come last: Slurm follows links when it opens a log, so logs must stay out of the agent's reach.
-	return slices.Concat([]string{"sbatch"}, jobOptions, a.UserArgs, []string{
-		"--parsable", "--job-name=" + a.Name, indexes, "--chdir=" + a.LogDir,
-		"--output=slurm-%A.out", "--error=slurm-%A.out", "--open-mode=append",
-	})
-}
-
-// Job is a submitted array. Cluster is set if it was sent to one by name, as with --clusters.
-type Job struct {
-	ID      string `json:"job"`
-	Cluster string `json:"cluster,omitempty"`
-}
-
-// Submit queues the array. The script holds no text of the user's but paths.
-func (c Client) Submit(ctx context.Context, a Array) (job Job, err error) {
-	answer, err := c.output(ctx, "#!/bin/sh\nexec "+console.QuoteSh(a.Program...)+` "$SLURM_ARRAY_TASK_ID"`+"\n", a.Command()...)
-	if err != nil {
-		return job, fmt.Errorf("%w\ncheck slurm_args against your site's partitions and limits", err)
-	}
-	job.ID, job.Cluster, _ = strings.Cut(answer[strings.LastIndex(answer, "\n")+1:], ";")
-	return job, nil
-}
-
-// selecting is the options that pick the user's jobs of that name, on whichever clusters took them.
-func selecting(name string, jobs []Job) []string {
-	options := []string{"--name=" + name, "--user=" + strconv.Itoa(os.Getuid())}
-	var clusters []string
-	for _, job := range jobs {
-		if job.Cluster != "" && !slices.Contains(clusters, job.Cluster) {
-			clusters = append(clusters, job.Cluster)
-		}
-	}
-	if clusters != nil {
-		options = append(options, "--clusters="+strings.Join(clusters, ","))
-	}
-	return options
-}
-
-// Live returns which elements of the named arrays are queued or running, as JOB_INDEX.
-func (c Client) Live(ctx context.Context, name string, jobs []Job) (map[string]bool, error) {
-	listing, err := c.output(ctx, "", append([]string{"squeue", "--noheader", "--array", "--all", "--format=%F_%K"}, selecting(name, jobs)...)...)
-	live := map[string]bool{}
-	for element := range strings.FieldsSeq(listing) {
-		live[element] = true
-	}
-	return live, err
-}
-
-// Cancel ends the named arrays.
-func (c Client) Cancel(ctx context.Context, name string, jobs []Job) error {
-	_, err := c.output(ctx, "", append([]string{"scancel"}, selecting(name, jobs)...)...)
-	return err
 }
 
 // Ping returns what the controller says of itself.

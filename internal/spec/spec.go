@@ -3,6 +3,7 @@ package spec
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/agent-container/agent-container/internal/approval"
 	"github.com/agent-container/agent-container/internal/jsonfile"
@@ -22,6 +23,19 @@ type Spec struct {
 	// Output is pretty or json if Task.Stream is set.
 	Output string `json:"output"`
 	Assets Assets `json:"assets"`
+	// Copy is nil for a run that works in place.
+	Copy *Copy `json:"copy,omitempty"`
+	// Check is a shell command that runs once the task has succeeded. Timeout is for each of the two.
+	Check   string        `json:"check,omitempty"`
+	Timeout time.Duration `json:"timeout,omitempty"`
+}
+
+// Copy says what a run's copy of the workspace is made from.
+type Copy struct {
+	// Base is the directory of the pinned workspace. If it is empty, that is in the run's own record.
+	Base string `json:"base,omitempty"`
+	// From, if set, is the record of an earlier run on that base, whose work this one goes on with.
+	From string `json:"from,omitempty"`
 }
 
 // Assets are the prepared image and agent.

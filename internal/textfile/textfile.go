@@ -20,33 +20,43 @@ const OpenFlags = os.O_RDONLY | syscall.O_NONBLOCK
 
 // Read returns the text of the regular file at path.
 func Read(path string, limit int64) (string, error) {
-	file, err := os.OpenFile(path, OpenFlags, 0)
+	file, err := regular(os.OpenFile(path, OpenFlags, 0))
 	if err != nil {
 		return "", err
 	}
-	return readRegular(file, limit)
+	defer file.Close()
+	return Decode(file.Name(), file, limit)
 }
 
 // ReadIn is Read for a file that an agent may have written: no link leads out of dir.
 func ReadIn(dir, name string, limit int64) (string, error) {
-	root, err := os.OpenRoot(dir)
+	file, err := OpenIn(dir, name)
 	if err != nil {
 		return "", err
 	}
-	defer root.Close()
-	file, err := root.OpenFile(name, OpenFlags, 0)
-	if err != nil {
-		return "", err
-	}
-	return readRegular(file, limit)
+	defer file.Close()
+	return Decode(file.Name(), file, limit)
 }
 
-func readRegular(file *os.File, limit int64) (string, error) {
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return "", fmt.Errorf("%s is not a regular file; name a text file", file.Name())
+// OpenIn opens a regular file that an agent may have written.
+func OpenIn(dir, name string) (*os.File, error) {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, err
 	}
-	return Decode(file.Name(), file, limit)
+	defer root.Close()
+	return regular(root.OpenFile(name, OpenFlags, 0))
+}
+
+func regular(file *os.File, err error) (*os.File, error) {
+	if err != nil {
+		return nil, err
+	}
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		_ = file.Close()
+		return nil, fmt.Errorf("%s is not a regular file; name a text file", file.Name())
+	}
+	return file, nil
 }
 
 // Decode reads at most limit bytes and honours a byte order mark.

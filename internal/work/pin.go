@@ -1,0 +1,139 @@
+// Package work is what happens before and after a run on a copy: pinning the workspace, and showing and applying the run's changes.
+package work
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/agent-container/agent-container/internal/cache"
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/hostgit"
+	"github.com/agent-container/agent-container/internal/jsonfile"
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/textfile"
+	"github.com/agent-container/agent-container/internal/workcopy"
+)
+
+// originName is the file of an Origin, in a base and in the record of each run on it.
+const originName = "origin.json"
+
+// Origin is where a copy came from, and so where its changes go.
+type Origin struct {
+	Workspace jsonfile.Path `json:"workspace"`
+	// GitDir and GitTop are empty without a repository, and Commit also if it has none yet.
+	GitDir jsonfile.Path `json:"git_dir,omitempty"`
+	GitTop jsonfile.Path `json:"git_top,omitempty"`
+	Commit string        `json:"commit,omitempty"`
+	// AutoRun lists the paths in the workspace that the host runs unasked.
+	AutoRun []string `json:"auto_run"`
+}
+
+// ReadOrigin reads the origin of a base or a run.
+func ReadOrigin(dir string) (origin Origin, err error) {
+	err = jsonfile.Read(filepath.Join(dir, originName), &origin)
+	return origin, err
+}
+
+// Write stores the origin in a base or a run.
+func (o Origin) Write(dir string) error { return jsonfile.Write(filepath.Join(dir, originName), o) }
+
+// IsPinned reports whether dir holds a whole base.
+func IsPinned(dir string) bool { return paths.Exists(filepath.Join(dir, originName)) }
+
+// Pin stores the workspace as it is now in dir. p is a plan for plan.UnmadeCopy.
+func Pin(ctx context.Context, dir string, p *plan.Plan, con console.Console) error {
+	if err := pin(ctx, dir, p, con); err != nil {
+		_ = paths.RemoveTree(dir)
+		return cache.ExplainFull(err, dir, "--data-dir")
+	}
+	return nil
+}
+
+// OriginOf describes the workspace of a plan for plan.UnmadeCopy as it is now.
+func OriginOf(p *plan.Plan) (origin Origin, err error) {
+	origin = Origin{Workspace: jsonfile.Path(p.Workspace), GitDir: jsonfile.Path(p.GitDir), GitTop: jsonfile.Path(p.GitTop), AutoRun: p.CopySource.AutoRun}
+	if p.GitDir != "" {
+		origin.Commit, err = p.Git.Head(p.GitDir)
+	}
+	return origin, err
+}
+
+func pin(ctx context.Context, dir string, p *plan.Plan, con console.Console) error {
+	origin, err := OriginOf(p)
+	if err = cmp.Or(err, paths.RemoveTree(dir), os.MkdirAll(dir, 0o700)); err != nil {
+		return err
+	}
+	if p.GitDir != "" {
+		if err := pinGit(dir, p.GitDir, origin.Commit); err != nil {
+			return fmt.Errorf("cannot store the repository's state: %w", err)
+		}
+	}
+	base, err := workcopy.Snapshot(ctx, filepath.Join(dir, filesName), workcopy.Project{
+		Root: p.Workspace, Exclude: p.CopySource.Excluded, Git: p.Git, GitDir: p.GitDir, GitTop: p.GitTop,
+	})
+	if err != nil {
+		return err
+	}
+	for _, note := range base.Notes {
+		con.Say("%s", note)
+	}
+	return origin.Write(dir)
+}
+
+// What a base holds beside its origin: the files, git's index and HEAD, and a HEAD that names the commit itself.
+const (
+	filesName    = "files"
+	detachedName = "HEAD.detached"
+)
+
+func pinGit(dir, gitDir, commit string) error {
+	for _, name := range []string{"index", "HEAD"} {
+		if err := copyIn(gitDir, name, filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return os.WriteFile(filepath.Join(dir, detachedName), []byte(commit+"\n"), 0o600)
+}
+
+func copyIn(dir, name, to string) error {
+	from, err := textfile.OpenIn(dir, name)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	file, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, from)
+	return errors.Join(err, file.Close())
+}
+
+// OpenBase opens the files that Pin stored in dir.
+func OpenBase(dir string) (*workcopy.Base, error) {
+	return workcopy.OpenBase(filepath.Join(dir, filesName))
+}
+
+// GitFiles are the plan.Copy.GitFiles for a base. While the branch is where it was, git inside still sees its name.
+func (o Origin) GitFiles(base string, git hostgit.Git) map[string]string {
+	files := map[string]string{}
+	if index := filepath.Join(base, "index"); paths.Exists(index) {
+		files["index"] = index
+	}
+	if o.Commit == "" {
+		return files
+	}
+	then, _ := os.ReadFile(filepath.Join(base, "HEAD"))
+	now, _ := textfile.ReadIn(string(o.GitDir), "HEAD", textfile.MiB)
+	if commit, _ := git.Head(string(o.GitDir)); string(then) != now || commit != "" && commit != o.Commit { // a node may have no git
+		files["HEAD"] = filepath.Join(base, detachedName)
+	}
+	return files
+}
