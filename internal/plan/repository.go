@@ -197,7 +197,7 @@ func (s *repositorySearch) submodules(parent repository) (tops []string, err err
 		case !strings.HasSuffix(setting.Key, ".path") || !filepath.IsLocal(setting.Value) || s.links.Real(dir) != dir:
 		case !s.isTop(dir):
 			s.found.absent = append(s.found.absent, filepath.Join(dir, ".git"))
-		case s.visible.shows(dir):
+		case s.visible.shows(dir), s.visible.writable(config.GitDirOf(dir)): // from a subdirectory, only its git directory may show
 			tops = append(tops, dir)
 		}
 	}
