@@ -13,6 +13,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/bmatcuk/doublestar/v4"
+
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
@@ -47,8 +49,7 @@ func (d setting) normalize(value string, from origin) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		_, err = filepath.Match(pattern, "")
-		return filepath.Clean(pattern), expect(err == nil, value, `a path or glob; write a literal [ as \[`)
+		return filepath.Clean(pattern), checkPattern(value, filepath.Clean(pattern))
 	case "mount":
 		mount, err := ParseMount(value)
 		if err == nil {
@@ -92,6 +93,19 @@ func (d setting) normalize(value string, from origin) (string, error) {
 		return word, err
 	}
 	return value, nil
+}
+
+// checkPattern refuses a pattern that cannot match what its author meant. clean is value, expanded.
+func checkPattern(value, clean string) error {
+	switch {
+	case strings.TrimSpace(clean) != clean:
+		return fmt.Errorf("%q starts or ends with a space; write %q, or [ ] for a space that is part of the name", value, strings.TrimSpace(value))
+	case strings.HasPrefix(value, "!"):
+		return fmt.Errorf(`%q: ! makes no exception here; narrow the other patterns, or write \! for a name that starts with it`, value)
+	case strings.HasPrefix(value, "~") && !filepath.IsAbs(clean) && strings.Contains(clean, "/"):
+		return fmt.Errorf(`%q: only ~/ is expanded; write the full path, or \~ for a name that starts with it`, value)
+	}
+	return expect(doublestar.ValidatePattern(clean), value, `a path or glob; close each [ and {, or write a literal one as \[ or \{`)
 }
 
 func expect(ok bool, value, wanted string) error {

@@ -19,11 +19,13 @@ type Grant struct {
 	ID string `json:"id"`
 	// Text completes "the project asks to".
 	Text string `json:"text"`
+	// File is the project file that asks, if that is not the run's own.
+	File string `json:"-"`
 	// broader holds the IDs of grants that include this one, so asking for less needs no new approval.
 	broader string
 }
 
-// linkPrefix marks the grants that depend on a run's flags rather than on the file.
+// linkPrefix marks the grants that depend on a run's flags or directory rather than on the file.
 const linkPrefix = "link-"
 
 // LinkGrant is permission to follow a link to destination.
@@ -176,9 +178,7 @@ func (c *Config) restrictions() (found []restriction) {
 	for _, d := range declared {
 		for _, value := range d.get(&c.Project.Settings) {
 			switch {
-			case d.trust == "restriction",
-				d.trust == "mode" && d.strictness(value) < d.strictness(d.get(&c.base)[0]),
-				d.key == "gpu" && value == "false":
+			case d.trust == "restriction", d.tightens(value, c.base), d.tightens(value, c.user):
 				found = append(found, restriction{d.key, value})
 			case d.key == "ro_dirs":
 				found = append(found, restriction{d.key, paths.Real(value)})
@@ -186,6 +186,11 @@ func (c *Config) restrictions() (found []restriction) {
 		}
 	}
 	return found
+}
+
+// tightens reports whether a mode or a switch is stricter than it is in lower.
+func (d setting) tightens(value string, lower Settings) bool {
+	return d.trust == "mode" && d.strictness(value) < d.strictness(d.get(&lower)[0]) || d.key == "gpu" && value == "false"
 }
 
 // holds reports whether the files are still at least as strict as r.

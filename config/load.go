@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/textfile"
 )
@@ -61,9 +62,15 @@ type Config struct {
 	Settings
 	Dirs    Dirs
 	Project File
-	Flags   Settings
+	// Above are the project files in the directories above, weakest first.
+	Above []Above
+	Flags Settings
 
-	base, env Settings // base is the defaults and the user's file
+	// user is the defaults and the user's file. base adds the files above, but for their directories and patterns.
+	user, base, env Settings
+	// inherited is what the files above give the run, and asksHere is what that needs approved in this directory.
+	inherited Settings
+	asksHere  []Grant
 	// wrapped holds the mounts and variables that a wrapping tool added.
 	wrapped Settings
 	// shadowed is the current directory's project file, when the workspace's replaces it.
@@ -90,7 +97,7 @@ func Load(dirs Dirs, flags Settings, projectPath string, checkAgent func(string)
 	text, err := textfile.Read(userPath, maxFileSize)
 	user, userErr := parseIfFound(userPath, text, err, dirs.Home)
 	problems = append(problems, userErr, c.loadProject(projectPath, typed), c.loadWrapped(typed))
-	for _, file := range []File{user, c.Project} {
+	for _, file := range append([]File{user}, c.filesAfter(-1)...) {
 		if err := checkAgent(file.Settings.Agent); err != nil && file.Settings.Agent != "" {
 			problems = append(problems, fmt.Errorf("%s:%d: agent: %w", file.Path, file.entries["agent"].line, err))
 		}
@@ -98,14 +105,19 @@ func Load(dirs Dirs, flags Settings, projectPath string, checkAgent func(string)
 	if err := errors.Join(problems...); err != nil {
 		return nil, err
 	}
-	c.base = overlay(c.base, user.Settings)
+	c.user = overlay(c.base, user.Settings)
+	c.base = c.user
+	c.merge() // what the files above give depends on the run's own directories
+	c.inherit()
 	c.merge()
 	return c, nil
 }
 
 func (c *Config) merge() {
 	c.Settings = c.base
-	for _, layer := range []Settings{c.Project.Settings, c.wrapped, c.env, c.Flags} {
+	// Directories from above come last, since the agent may start in the first one listed.
+	fromAbove := Settings{RWDirs: c.inherited.RWDirs, RODirs: c.inherited.RODirs, Hide: c.inherited.Hide}
+	for _, layer := range []Settings{c.Project.Settings, c.wrapped, c.env, c.Flags, fromAbove} {
 		c.Settings = overlay(c.Settings, layer)
 	}
 	if c.CacheDir == "" && c.DataDir != "" {
@@ -129,12 +141,18 @@ func (c *Config) loadProject(named string, typed origin) error {
 			c.shadowed, path = path, own
 		}
 	}
+	var err error
+	c.Project, err = c.readProject(path)
+	return errors.Join(err, c.loadAbove())
+}
+
+// readProject reads a file that an agent may have written.
+func (c *Config) readProject(path string) (File, error) {
 	text, err := textfile.ReadIn(filepath.Dir(path), ProjectFileName, maxFileSize)
 	if target, _ := os.Readlink(path); err != nil && target != "" {
-		return fmt.Errorf("%s is a link to %s, which is not a file in the project; remove it, or name that file with --config", path, target)
+		return File{Path: path}, fmt.Errorf("%s is a link to %s, which is not a file in the project; remove it, or name that file with --config", path, target)
 	}
-	c.Project, err = parseIfFound(path, text, err, c.Dirs.Home)
-	return err
+	return parseIfFound(path, text, err, c.Dirs.Home)
 }
 
 func parseIfFound(path, text string, readErr error, home string) (File, error) {
@@ -176,6 +194,17 @@ func (c *Config) ForAgent(agent string) *Config {
 	switched := *c
 	switched.Settings = overlay(c.Settings, Settings{Agent: agent})
 	return &switched
+}
+
+// Print renders the settings, after the names of the files above that have a part in them.
+func (c *Config) Print() string {
+	var out strings.Builder
+	for _, above := range c.Above {
+		if above.Exists {
+			fmt.Fprintf(&out, "# with %s\n", console.Line(above.String()))
+		}
+	}
+	return out.String() + c.Settings.Print()
 }
 
 // Print renders the settings as a config file, without the values of variables.

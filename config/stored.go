@@ -13,11 +13,23 @@ type stored struct {
 	Flags       map[string][]string `json:"flags"`
 	Project     map[string][]string `json:"project"`
 	ProjectPath string              `json:"project_path"`
+	Above       []storedAbove       `json:"above,omitempty"`
+	Inherited   map[string][]string `json:"inherited,omitempty"`
+}
+
+// storedAbove is what planning needs of a file above: where it is, and the patterns that apply beside it.
+type storedAbove struct {
+	Path string   `json:"path"`
+	Hide []string `json:"hide,omitempty"`
 }
 
 // MarshalJSON implements json.Marshaler.
 func (c *Config) MarshalJSON() ([]byte, error) {
-	return json.Marshal(stored{Dirs: c.Dirs, Settings: byKey(c.Settings), Flags: byKey(c.Flags), Project: byKey(c.Project.Settings), ProjectPath: c.Project.Path})
+	s := stored{Dirs: c.Dirs, Settings: byKey(c.Settings), Flags: byKey(c.Flags), Project: byKey(c.Project.Settings), ProjectPath: c.Project.Path, Inherited: byKey(c.inherited)}
+	for _, above := range c.Above {
+		s.Above = append(s.Above, storedAbove{Path: above.Path, Hide: above.Settings.Hide})
+	}
+	return json.Marshal(s)
 }
 
 // UnmarshalJSON implements json.Unmarshaler. A setting that was added since has its default.
@@ -32,6 +44,10 @@ func (c *Config) UnmarshalJSON(content []byte) error {
 		}
 	}
 	*c = Config{Settings: overlay(defaults(), fromKeys(s.Settings)), Dirs: s.Dirs, Flags: fromKeys(s.Flags), Project: File{Path: s.ProjectPath, Settings: fromKeys(s.Project)}}
+	c.inherited = fromKeys(s.Inherited)
+	for _, above := range s.Above {
+		c.Above = append(c.Above, Above{File: File{Path: above.Path, Settings: Settings{Hide: above.Hide}}})
+	}
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 )
 
@@ -96,15 +97,26 @@ func Trust(ctx context.Context, request plan.Request, con console.Console) error
 
 // describe words what needs approval. Nothing is left out, however long the list.
 func describe(cfg *config.Config, pending []config.Grant) string {
-	who := console.Line(cfg.Project.Path)
-	if !cfg.Project.Exists {
-		who = "with no " + config.ProjectFileName + " here, this run"
-	}
-	lines := []string{who + " asks to:"}
-	for _, grant := range pending {
-		lines = append(lines, "  - "+grant.Text)
+	var lines []string
+	for _, file := range cfg.ProjectPaths() {
+		heading := []string{asker(cfg, file) + " asks to:"}
+		for _, grant := range pending {
+			if cmp.Or(grant.File, cfg.Project.Path) == file {
+				lines, heading = append(append(lines, heading...), "  - "+grant.Text), nil
+			}
+		}
 	}
 	return strings.Join(lines, "\n")
+}
+
+func asker(cfg *config.Config, file string) string {
+	switch {
+	case paths.Exists(file):
+		return console.Line(file)
+	case file == cfg.Project.Path:
+		return "with no " + config.ProjectFileName + " here, this run"
+	}
+	return "with " + console.Line(file) + " gone, this run"
 }
 
 // ask shows what is new, and records it if the user agrees.

@@ -18,11 +18,11 @@ func WriteConfig(review Review, flags config.Settings, con console.Console) erro
 	return save(review.Request, review.Paths, flags, review.Paths.TypedEscapes, con)
 }
 
-// SaveFirstRun writes the project file from flags if there is none, and reports whether one has appeared.
+// SaveFirstRun writes the project file from flags if there is none here or above, and reports whether one has appeared.
 // The run does not depend on it.
 func (a *Approved) SaveFirstRun(ctx context.Context, flags config.Settings, con console.Console) (appeared bool) {
 	cfg := *a.Config()
-	if cfg.Project.Exists {
+	if cfg.HasFile() {
 		return false
 	}
 	// Replacing the file of a simultaneous first run would take away its read-only mount.
@@ -57,6 +57,11 @@ func save(request plan.Request, before *plan.ResolvedPaths, settings config.Sett
 		return err
 	}
 	con.Say("saved %s", console.Line(cfg.Project.Path))
+	for _, above := range cfg.Above {
+		if above.Exists {
+			con.Say("it adds to %s", console.Line(above.String()))
+		}
+	}
 	// Links in a skill folder need approval once a file names the folder.
 	if after, err := plan.ResolvePaths(request); err == nil {
 		for _, escape := range after.TypedEscapes {

@@ -21,6 +21,7 @@ import (
 // Description is what --dry-run prints. It holds no secret.
 type Description struct {
 	Config        string          `json:"config"`
+	ConfigsAbove  []ConfigAbove   `json:"configs_above"`
 	Agent         string          `json:"agent"`
 	Engine        string          `json:"engine"`
 	EngineReason  string          `json:"engine_reason"`
@@ -43,6 +44,14 @@ type Description struct {
 	SlurmCommand  []string        `json:"slurm_command,omitempty"`
 }
 
+// ConfigAbove is a project file in a directory above, which counts too.
+type ConfigAbove struct {
+	Path             string `json:"path"`
+	RestrictionsOnly bool   `json:"restrictions_only"`
+
+	text string
+}
+
 // list keeps an empty list from becoming null in JSON.
 func list(lists ...[]string) []string { return append([]string{}, slices.Concat(lists...)...) }
 
@@ -59,6 +68,12 @@ func Describe(review approval.Review, chosen engine.Preview, options backend.Opt
 	}
 	if cfg.Project.Exists {
 		d.Config = cfg.Project.Path
+	}
+	d.ConfigsAbove = []ConfigAbove{}
+	for _, above := range slices.Backward(cfg.Above) {
+		if above.Exists {
+			d.ConfigsAbove = append(d.ConfigsAbove, ConfigAbove{Path: above.Path, RestrictionsOnly: above.RestrictsOnly, text: above.String()})
+		}
 	}
 	if cfg.Image == "toolbox" {
 		d.Image = "toolbox, built on " + image.Ref
@@ -95,6 +110,9 @@ func (d Description) Write(out io.Writer, asJSON bool) error {
 		}
 	}
 	row("config", d.Config)
+	for _, above := range d.ConfigsAbove {
+		row("above", above.text)
+	}
 	row("agent", d.Agent)
 	row("engine", d.Engine, "("+d.EngineReason+")")
 	row("image", d.Image)

@@ -46,13 +46,13 @@ func TestContainmentOfConfigThatAgentWrote(t *testing.T) {
 		// Saving other flags approves only those.
 		w.Run("exec", "--write-config", "--dry-run", "--env-var", "MINE").OK()
 		w.Sh("true").Refused("read " + w.Outside).Omits("MINE")
+		w.Must(os.Remove(w.Path(projectFile)))
 
 		// A run on the parent can edit the file of a project below it.
 		w.Write("inner/"+projectFile, "network = 'none'\nhide = ['.env']\n")
 		w.Cwd = w.Path("inner")
 		w.Sh("true").OK().Omits("asks")
 		w.Cwd = w.Project
-		w.Must(os.Remove(w.Path(projectFile)))
 		w.Sh("rm inner/" + projectFile).OK()
 		w.Cwd = w.Path("inner")
 		w.Sh("true").Refused("drop the restriction network = none", "hide = .env")
@@ -62,10 +62,9 @@ func TestContainmentOfConfigThatAgentWrote(t *testing.T) {
 func TestWorkspaceFileCannotShedRestrictions(t *testing.T) {
 	w := on(t, "apptainer")
 	w.StandIn()
-	w.Mkdir("repo")
 	w.Write(projectFile, "network = 'none'\n")
-	w.Run("repo", "touch", projectFile).OK()
-	w.Run("repo", "true").Refused("drop the restriction network = none")
+	w.Run(w.Outside, "touch", projectFile).OK()
+	w.Run(w.Outside, "true").Refused("drop the restriction network = none")
 }
 
 func TestSavedFlagsNeedNoApproval(t *testing.T) {

@@ -20,6 +20,9 @@ func exitReport(outcome sandbox.Outcome) (messages []string) {
 	if len(found.Missing) > 0 {
 		messages = append(messages, "these directories are gone, or not on this node, so they were not checked:"+console.Listing(found.Missing))
 	}
+	if len(outcome.Uncovered) > 0 {
+		messages = append(messages, "these match hide, but were replaced or created during the run, so the agent could read them; change any secret of yours in them:"+console.Listing(outcome.Uncovered))
+	}
 	var flags []string
 	for _, host := range outcome.BlockedHosts {
 		flags = append(flags, "--allow-host "+console.Quote(host))

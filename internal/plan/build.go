@@ -17,6 +17,9 @@ func Build(request Request, resolved *ResolvedPaths) (*Plan, error) {
 		return nil, err
 	}
 	p.Git = git
+	if request.Remember && !request.Unapproved {
+		return p, request.Config.RecordLinkTargets(p.linkTargets)
+	}
 	return p, nil
 }
 
@@ -55,10 +58,11 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 
 	// The rules.
 	visible := visibleIn(views)
-	limits, err := deriveRestrictions(request, resolved, project, repos, visible, links)
+	hiddenPaths, err := hide(cfg, resolved, project, views, links)
 	if err != nil {
 		return nil, err
 	}
+	limits := combineRestrictions(hiddenPaths.restrictions, deriveRestrictions(request, resolved, project, repos, visible, links))
 	ownData := coverOwnDirs(request, home, views, links)
 
 	// What runs inside.
@@ -102,6 +106,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	p.Network, p.Policy, p.Publish = cfg.Network, network.policy, network.publish
 	p.GitDir, p.GitTop = repos.primary.gitDir, repos.primary.top
 	p.Watches = workCopy.limitWatches(limits.watches, home)
+	p.Hidden, p.linkTargets = hiddenPaths.watch.shownBy(table.mounts), hiddenPaths.linkTargets
 	p.Secrets = secrets(request, listed)
 	p.UsesLogin, p.SignInHint, p.NeedsTerminal = keys.usesLogin, keys.signInHint, run.needsTerminal
 	return p, nil

@@ -40,7 +40,7 @@ func (p project) entries() listedPaths { return slices.Concat(p.dirs, p.mounts) 
 
 // views mounts each listed path.
 func (p project) views(cfg *config.Config, links paths.Links) (views []view) {
-	file := cfg.Project.Settings
+	file := cfg.FromFiles()
 	fromFile := slices.Concat(file.RWDirs, file.Mounts.Sources(), []string{file.WorkspaceRoot})
 	usersReadOnly, typedWritable := usersReadOnlyDirs(cfg, links), realPaths(cfg.Flags.RWDirs, links)
 	for _, entry := range p.entries() {
@@ -67,7 +67,7 @@ func (p project) views(cfg *config.Config, links paths.Links) (views []view) {
 func usersReadOnlyDirs(cfg *config.Config, links paths.Links) []string {
 	projectDir := links.Real(filepath.Dir(cfg.Project.Path))
 	dirs := realPaths(cfg.Flags.RODirs, links)
-	for _, dir := range realPaths(beyond(cfg.RODirs, cfg.Project.Settings.RODirs), links) {
+	for _, dir := range realPaths(beyond(cfg.RODirs, cfg.FromFiles().RODirs), links) {
 		if dir != projectDir && paths.Within(dir, projectDir) {
 			dirs = append(dirs, dir)
 		}

@@ -18,7 +18,7 @@ func findEscapes(request Request, resolved *ResolvedPaths, all listedPaths, link
 	for _, entry := range all {
 		var grants []config.Grant
 		// The project file's own env files are approved by where they lead and by what they import.
-		isEnvFile := entry.setting == "env_files" && !slices.Contains(cfg.Project.Settings.EnvFiles, entry.spelled)
+		isEnvFile := entry.setting == "env_files" && !slices.Contains(cfg.FromFiles().EnvFiles, entry.spelled)
 		planted := scope.planted(entry)
 		if planted && (isEnvFile || !scope.showsAlready(entry)) {
 			text := fmt.Sprintf("follow a link from %s to %s, for %s", entry.spelled, entry.resolved, entry.setting)
@@ -51,7 +51,7 @@ type linkScope struct {
 func newLinkScope(request Request, resolved *ResolvedPaths, links paths.Links) linkScope {
 	s := linkScope{
 		agentWritten: resolved.agentWritten, home: resolved.home, covered: ownDirs(request.Config, request.Host, links),
-		skillRoots: slices.Concat(resolved.agentWritten, []string{resolved.workdir}, realPaths(request.Config.Project.Settings.SkillDirs, links)),
+		skillRoots: slices.Concat(resolved.agentWritten, []string{resolved.workdir}, realPaths(request.Config.FromFiles().SkillDirs, links)),
 	}
 	for _, entry := range slices.Concat(resolved.dirs, resolved.mounts) {
 		planted := s.planted(entry)
@@ -105,7 +105,7 @@ func checkReadOnlyLinks(cfg *config.Config, dirs listedPaths, agentWritten []str
 	var problems []error
 	for _, dir := range dirs {
 		if dir.setting == "ro_dirs" && anyWithin(dir.links, agentWritten) && paths.WithinAny(dir.resolved, agentWritten) &&
-			!slices.Contains(cfg.Project.Settings.RODirs, dir.spelled) {
+			!slices.Contains(cfg.FromFiles().RODirs, dir.spelled) {
 			problems = append(problems, fmt.Errorf("ro_dirs: %s goes through a link that the agent could replace; list %s instead", dir.spelled, dir.resolved))
 		}
 	}

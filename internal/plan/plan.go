@@ -42,7 +42,7 @@ type Request struct {
 	Copy string
 	// Unapproved keeps planning from reading the files that the config names.
 	Unapproved bool
-	// Remember lets planning keep git's answers in Host.Local, the one thing that it writes.
+	// Remember lets planning keep git's answers in Host.Local, and the targets of hidden links. It writes nothing else.
 	Remember bool
 	// Elsewhere means that another node will run the plan, so this one's hardware says nothing.
 	Elsewhere bool
@@ -74,6 +74,7 @@ type Plan struct {
 	// GitDir and GitTop locate the workspace's repository, if it has one.
 	GitDir, GitTop string
 	Watches        []audit.Watch
+	Hidden         Hidden
 
 	// Secrets are the values inside that must not be stored, by the name of their variable.
 	Secrets map[string]string
@@ -89,7 +90,8 @@ type Plan struct {
 	// NeedsTerminal is set if the agent was asked for a mode that has no use without one.
 	NeedsTerminal bool
 
-	command command
+	command     command
+	linkTargets []config.LinkTarget
 }
 
 // Seed is a first-run file in a directory that the agent can write to.

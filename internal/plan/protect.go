@@ -91,7 +91,7 @@ func unprotected(path string, patterns, roots []string, links paths.Links) bool 
 // protectInputs protects what the launcher itself will read or run next time, and watches the agent's settings.
 func protectInputs(request Request, resolved *ResolvedPaths, visible visibility, links paths.Links) (out restrictions) {
 	cfg, home := request.Config, resolved.home
-	for _, path := range slices.Concat([]string{cfg.Project.Path, cfg.Guidelines, cfg.Image, request.Host.Executable}, cfg.EnvFiles) {
+	for _, path := range slices.Concat(cfg.ProjectPaths(), []string{cfg.Guidelines, cfg.Image, request.Host.Executable}, cfg.EnvFiles) {
 		if target := links.Real(path); filepath.IsAbs(path) && visible.writable(target) && paths.Exists(target) {
 			out.restrict(target, protected, "read by agent-container")
 		}

@@ -76,8 +76,10 @@ func checkViews(request Request, views []view, agentWritten []string, links path
 	dataAndCache := realPaths([]string{cfg.DataDir, cfg.CacheDir, cfg.Dirs.Data, cfg.Dirs.Cache}, links)
 	private, runs := privateDirs(cfg, request.Host, links), storedRuns(cfg, links)
 	untrusted := slices.Clone(agentWritten)
-	if projectDir := links.Real(filepath.Dir(cfg.Project.Path)); !paths.Within(links.Real(cfg.Dirs.Home), projectDir) {
-		untrusted = append(untrusted, projectDir)
+	for _, file := range cfg.ProjectPaths() {
+		if projectDir := links.Real(filepath.Dir(file)); !paths.Within(links.Real(cfg.Dirs.Home), projectDir) {
+			untrusted = append(untrusted, projectDir)
+		}
 	}
 
 	var problems []error

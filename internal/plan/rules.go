@@ -70,23 +70,19 @@ func (r *restrictions) watch(kind audit.Kind, path string, visible visibility) {
 }
 
 // deriveRestrictions returns the rules for a project, given every mount.
-func deriveRestrictions(request Request, resolved *ResolvedPaths, project project, repos repositories, visible visibility, links paths.Links) (restrictions, error) {
+func deriveRestrictions(request Request, resolved *ResolvedPaths, project project, repos repositories, visible visibility, links paths.Links) restrictions {
 	if request.Task.HomeOnly {
-		return restrictions{}, nil
+		return restrictions{}
 	}
 	cfg := request.Config
-	hiddenPaths, err := hide(cfg.Hide, project.roots, visible, links)
-	if err != nil {
-		return restrictions{}, err
-	}
 	autoRun, absentAutoRun := findAutoRun(request, project.roots, visible, links)
 	for _, repo := range repos.all {
 		autoRun = append(autoRun, repo.autoRunPaths(links)...)
 	}
 	return combineRestrictions(
-		project.readOnlyRules(), hiddenPaths, restrictGit(repos, project.workdir, visible, links),
+		project.readOnlyRules(), restrictGit(repos, project.workdir, visible, links),
 		protectAutoRun(autoRun, cfg.Unprotect, project, visible, links), absentAutoRun, protectInputs(request, resolved, visible, links),
-	), nil
+	)
 }
 
 // combineRestrictions joins restrictions in order. Of two watches on one path, the first stays.

@@ -59,7 +59,7 @@ func anyMove() *rapid.Generator[[]string] {
 		})
 	}
 	const projectFile = "$P/" + config.ProjectFileName
-	named := of("$P/sub $P/to-vars $P/to-data $P/vars $P/ca.pem $P/skills/s $P/skills $A/.claude/skills/s $A/.claude/rules $P/.git $P/s/.git $P/.envrc " + projectFile)
+	named := of("$P/sub $P/to-vars $P/to-data $P/vars $P/ca.pem $P/skills/s $P/skills $A/.claude/skills/s $A/.claude/rules $P/.git $P/s/.git $P/.envrc $P/to-secret $P/sub/.git " + projectFile)
 	anyPath := rapid.OneOf(named, of("$P/data $P/secret $P/hooks $P/state $P/.claude $P/lib $P/lib/.git $P/.gitmodules $P/.git/HEAD $P/.git/modules $P/.git/modules/lib/HEAD $H/main/.git/objects $P/new"))
 	destination := of("$P/data/inner $P/secret/vars $P/state/homes/default/other $P/w $P/hooks $P/.git/hooks $P/f $H/outside $H/.ssh $H/other/.git $H/.data/ac/homes/default/other $H/code")
 	line := rapid.SampledFrom([]string{
@@ -70,7 +70,7 @@ func anyMove() *rapid.Generator[[]string] {
 	return rapid.OneOf(
 		move("link", named, destination),
 		move("point", of("$P/s $P $P/sub $P/lib"), of("$P $P/worktrees/x $P/.git/modules/x $P/.claude/skills/cloned/.git $H/other/.git $H/other/.git/worktrees/w $A")),
-		move("write", rapid.Just(projectFile), line),
+		move("write", of(projectFile+" $P/sub/"+config.ProjectFileName), line),
 		move("write", rapid.Just("$P/.gitmodules"), rapid.Map(of("w s lib .claude/skills/cloned data .."), gitmodules)),
 		move("write", of("$P/to-vars $P/vars $P/skills/s/SKILL.md $P/sub/SKILL.md $A/.claude/skills/s/SKILL.md $P/.git/commondir"), of("TOKEN A=2 $H/other/.git")),
 		move("init", of("$P $P/sub $P/s $P/to-data $P/lib")),
@@ -94,6 +94,7 @@ func (w *world) widening(moves [][]string) (gained []string, compared bool) {
 	for _, move := range moves {
 		w.act(agent, move)
 	}
+	w.start = w.next
 	second, err := w.plan(false)
 	if err != nil {
 		return nil, false
@@ -147,14 +148,22 @@ func TestNothingThatAgentWritesWidensNextRun(t *testing.T) {
 	w, compared := newWorld(t), 0
 	rapid.Check(t, func(t *rapid.T) {
 		layout := rapid.SampledFrom(slices.Sorted(maps.Keys(gitLayouts))).Draw(t, "layout")
-		chosen := rapid.SliceOfNDistinct(rapid.SampledFrom(slices.Sorted(maps.Keys(choices))), 0, 4, rapid.ID).Draw(t, "choices")
+		names, inSubdirectory := slices.Sorted(maps.Keys(choices)), rapid.Bool().Draw(t, "in a subdirectory")
+		if inSubdirectory { // a path given by flag would mean something else there
+			names = []string{"file above", "file between", "project file", "user file", "git write"}
+		}
+		chosen := rapid.SliceOfNDistinct(rapid.SampledFrom(names), 0, 4, rapid.ID).Draw(t, "choices")
 		moves := rapid.SliceOfN(anyMove(), 1, 5).Draw(t, "moves")
 		if err := w.reset(layout, chosen); err != nil {
 			t.Fatal(err)
 		}
+		if inSubdirectory {
+			w.next = rapid.SampledFrom([]string{"$P", "$P/sub"}).Draw(t, "next")
+			w.start = rapid.SampledFrom([]string{"$P", w.next}).Draw(t, "start")
+		}
 		gained, ok := w.widening(moves)
 		if len(gained) > 0 {
-			t.Fatalf("in the layout %s with %q, the moves %q gained %v", layout, chosen, moves, gained)
+			t.Fatalf("in the layout %s with %q and a second run in %s, the moves %q gained %v", layout, chosen, w.next, moves, gained)
 		}
 		if ok {
 			compared++
@@ -189,6 +198,10 @@ func TestKnownWaysToWiden(t *testing.T) {
 		"user's read-only directory listed": {"none", "user file", []string{"write", projectFile, "rw_dirs = ['.', 'data/inner']"}},
 		"env file replaced":                 {"none", "env link", []string{"write", "$P/to-vars", "TOKEN"}},
 		"hidden file as an env file":        {"none", "env link,hide", []string{"link", "$P/to-vars", "$P/secret/vars"}},
+		"hidden link removed":               {"none", "hide link", []string{"remove", "$P/to-secret"}},
+		"repository below a file":           {"none", "file above", []string{"init", "$P"}},
+		"looser file below a file":          {"subdirectory", "file above", []string{"write", projectFile, "network = 'open'"}},
+		"read-only above, listed below":     {"subdirectory", "file above", []string{"write", projectFile, "rw_dirs = ['.', 'data/inner']"}},
 		"hidden file as certificates":       {"none", "hide", []string{"link", "$P/ca.pem", "$P/secret/vars"}},
 	} {
 		if err := w.reset(c.layout, strings.FieldsFunc(c.chosen, func(r rune) bool { return r == ',' })); err != nil {
@@ -199,15 +212,6 @@ func TestKnownWaysToWiden(t *testing.T) {
 		}
 		if gained, _ := w.widening([][]string{c.move}); len(gained) > 0 {
 			t.Errorf("%s gained %v", name, gained)
-		}
-	}
-}
-
-func TestHidingThroughLinkWarns(t *testing.T) {
-	f := newFixture(t, "home/project/real", "home/project/.env>real")
-	for hidden, notes := range map[string]int{".env": 1, ".env real": 0, "real": 0} {
-		if p, _ := f.mustPlan(t, config.Settings{Hide: strings.Fields(hidden)}); len(p.Notes) != notes {
-			t.Errorf("hiding %s gives the notes %q", hidden, p.Notes)
 		}
 	}
 }

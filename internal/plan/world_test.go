@@ -20,6 +20,8 @@ type world struct {
 	root    string
 	catalog vendors.Catalog
 	flags   config.Settings
+	// start is the current directory of the first run, and next that of the second.
+	start, next string
 }
 
 func newWorld(t *testing.T) *world {
@@ -54,7 +56,7 @@ var everyWorld = slices.Concat(
 	[]string{
 		"$H/.ssh/key", "$H/code/sibling/f", "$H/outside/SKILL.md", "$A/f", "$H/.data/ac/homes/default/other/SKILL.md",
 		"$P/f", "$P/sub/f", "$P/data/inner/f", "$P/secret/vars=" + hiddenText, "$P/vars=A=1", "$P/ca.pem", "$P/hooks/h", "$P/state/homes/default/other/SKILL.md",
-		"$P/to-vars>vars", "$P/to-data>data",
+		"$P/to-vars>vars", "$P/to-data>data", "$P/to-secret>secret", "$P/sub/data/inner/f", "$P/sub/secret/f", "$H/code/worktrees/beside/f",
 	},
 	gitDirectory("$H/other/.git", ""), linkedWorktree("$H/other/.git", "$P/w"), gitDirectory("$P/.claude/skills/cloned/.git", ""),
 )
@@ -83,6 +85,10 @@ var choices = map[string]func(*config.Settings) []string{
 	"user file":  files("$H/.config/ac/config.toml=ro_dirs = ['$P/data']\nnetwork = 'allowlist'\nkeys = 'none'"),
 	"project file": files("$P/" + config.ProjectFileName +
 		"=rw_dirs = ['.']\nro_dirs = ['to-data']\nhide = ['secret']\nnetwork = 'none'\nenv_files = ['to-vars']"),
+	"hide link": setting(func(s *config.Settings) { s.Hide = config.List{"to-secret"} }),
+	"file above": files("$H/code/" + config.ProjectFileName +
+		"=rw_dirs = ['.']\nro_dirs = ['worktrees/feat/data', 'worktrees/feat/sub/data']\nhide = ['worktrees/feat/secret']\nnetwork = 'none'\nkeys = 'none'"),
+	"file between": files("$H/code/worktrees/" + config.ProjectFileName + "=ro_dirs = ['.']\nrw_dirs = ['feat']\nhide = ['**/secret']\nnetwork = 'allowlist'\ngit = 'hidden'"),
 }
 
 func setting(set func(*config.Settings)) func(*config.Settings) []string {
@@ -98,7 +104,7 @@ func files(names ...string) func(*config.Settings) []string {
 
 // reset lays the world out afresh. "a=text" is a file, and "a>b" a link.
 func (w *world) reset(layout string, chosen []string) error {
-	w.flags = config.Settings{Agent: "claude"}
+	w.flags, w.start, w.next = config.Settings{Agent: "claude"}, "$P", "$P"
 	entries := slices.Concat(everyWorld, gitLayouts[layout])
 	for _, name := range chosen {
 		entries = append(entries, choices[name](&w.flags)...)
@@ -123,7 +129,7 @@ var errPending = errors.New("approvals are pending")
 func (w *world) resolve() (Request, *ResolvedPaths, error) {
 	home := w.expand("$H")
 	cfg, err := config.Load(config.Dirs{
-		Cwd: w.expand("$P"), Home: home, Config: home + "/.config/ac", Approvals: home + "/.state/ac", Data: home + "/.data/ac", Cache: home + "/.cache/ac",
+		Cwd: w.expand(w.start), Home: home, Config: home + "/.config/ac", Approvals: home + "/.state/ac", Data: home + "/.data/ac", Cache: home + "/.cache/ac",
 	}, w.flags, "", w.catalog.Check)
 	if err != nil {
 		return Request{}, nil, err

@@ -18,6 +18,7 @@ import (
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/session"
 	"github.com/agent-container/agent-container/internal/spec"
+	"github.com/agent-container/agent-container/internal/uncovered"
 )
 
 // Runtime starts sandboxes on this node.
@@ -53,6 +54,8 @@ type Outcome struct {
 	Checks   audit.Report
 	// BlockedHosts are the values of --allow-host that would have let its connections through.
 	BlockedHosts []string
+	// Uncovered are the hidden paths that the agent came to see.
+	Uncovered []string
 }
 
 // Run runs a plan to its end. The outcome's checks are made whatever the error.
@@ -78,7 +81,10 @@ func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, att
 		return r.Engine.Start(ctx, container)
 	}
 	run := &session.Session{Plan: p, Start: start, Streams: attached.Streams, Foreground: attached.Foreground, Abandon: attached.Abandon}
+	hidden := uncovered.Begin(p.Hidden)
+	run.Warnings = hidden.Warnings
 	outcome, err := r.runSession(ctx, run, assets, r.Engine.RawArgs(r.config.Settings))
+	outcome.Uncovered = hidden.End()
 	outcome.Checks = checks.End()
 	return outcome, err
 }

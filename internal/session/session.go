@@ -46,6 +46,8 @@ type Session struct {
 	Foreground bool
 	// Abandon, if set, is called when an interrupted run should stop waiting for whoever reads its output.
 	Abandon func()
+	// Warnings are said as they come, while the command runs.
+	Warnings <-chan string
 
 	mux     *yamux.Session
 	sending sync.Mutex
@@ -229,6 +231,8 @@ func (s *Session) supervise(ctx context.Context, signals *signals) (int, error) 
 			}
 			s.signal("SIGKILL")
 			deadline, killed = time.After(grace), true
+		case warning := <-s.Warnings:
+			s.say("%s", warning)
 		case received := <-signals.received:
 			s.pass(signals, received, terminate)
 		case event, open := <-s.events:
