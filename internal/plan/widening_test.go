@@ -94,6 +94,10 @@ func (w *world) widening(moves [][]string) (gained []string, compared bool) {
 	for _, move := range moves {
 		w.act(agent, move)
 	}
+	// Whoever changes into a link to another project has chosen that project.
+	if next := paths.Real(w.expand(w.next)); !paths.Within(next, w.expand("$P")) || next == w.expand("$P/w") {
+		return nil, false
+	}
 	w.start = w.next
 	second, err := w.plan(false)
 	if err != nil {
