@@ -19,6 +19,7 @@ import (
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/session"
 	"github.com/agent-container/agent-container/internal/spec"
+	"github.com/agent-container/agent-container/internal/uncovered"
 )
 
 // Runtime starts sandboxes on this node.
@@ -58,6 +59,8 @@ type Outcome struct {
 	BlockedHosts []string
 	// APIUnreachable is set if the last calls to the model's API got no answer.
 	APIUnreachable bool
+	// Uncovered are the hidden paths that the agent came to see.
+	Uncovered []string
 }
 
 // Run runs a plan to its end. The outcome's checks are made whatever the error.
@@ -94,7 +97,10 @@ func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, att
 		began = err == nil
 		return err
 	}
+	hidden := uncovered.Begin(p.Hidden)
+	run.Warnings = hidden.Warnings
 	outcome, err := r.runSession(ctx, run, assets, r.Engine.RawArgs(r.config.Settings))
+	outcome.Uncovered = hidden.End()
 	outcome.Checks = checks.End()
 	if !began && len(attached.Overlays) > 0 && ctx.Err() == nil {
 		err = fmt.Errorf("%w: %w", ErrNoOverlay, err)

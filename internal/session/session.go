@@ -48,6 +48,8 @@ type Session struct {
 	Abandon func()
 	// Ready, if set, is called between the start of the container and that of the command, which an error prevents.
 	Ready func() error
+	// Warnings are said as they come, while the command runs.
+	Warnings <-chan string
 
 	mux     *yamux.Session
 	sending sync.Mutex
@@ -234,6 +236,8 @@ func (s *Session) supervise(ctx context.Context, signals *signals) (int, error) 
 			}
 			s.signal("SIGKILL")
 			deadline, killed = time.After(grace), true
+		case warning := <-s.Warnings:
+			s.say("%s", warning)
 		case received := <-signals.received:
 			s.pass(signals, received, terminate)
 		case event, open := <-s.events:
