@@ -54,9 +54,9 @@ func (c Console) Confirm(ctx context.Context, question string) bool {
 	}
 }
 
-// IsTerminal reports whether stream is a file open on a terminal.
+// IsTerminal reports whether stream is open on a terminal.
 func IsTerminal(stream any) bool {
-	file, ok := stream.(*os.File)
+	file, ok := stream.(interface{ Fd() uintptr })
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/clipboard"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/plan"
@@ -25,8 +26,19 @@ const JobCommand = "slurm-job"
 
 // SrunCommand runs the spec in a file on a compute node. The prompt and the variables stay out of it, since the whole cluster can read it.
 func SrunCommand(cfg *config.Config, task plan.Task, con console.Console, guest, specPath string) []string {
-	terminal := console.IsTerminal(con.In) && console.IsTerminal(con.Out) && !isHeadless(task)
-	return slurm.Srun(cfg.SlurmArgs, terminal, guest, JobCommand, specPath)
+	return slurm.Srun(cfg.SlurmArgs, jobGetsTerminal(task, con), guest, JobCommand, specPath)
+}
+
+func jobGetsTerminal(task plan.Task, con console.Console) bool {
+	return console.IsTerminal(con.In) && console.IsTerminal(con.Out) && !isHeadless(task)
+}
+
+// srunStreams guards the clipboard here, unless the job gets the terminal and guards it there.
+func srunStreams(task plan.Task, con console.Console) console.Console {
+	if !jobGetsTerminal(task, con) {
+		con.Out, con.Err = clipboard.Guard(con.Out), clipboard.Guard(con.Err)
+	}
+	return con
 }
 
 // OnSlurm stores a run, and has srun start it. It returns the command's exit code.
@@ -44,7 +56,7 @@ func OnSlurm(ctx context.Context, ready prepare.Ready, con console.Console) (int
 
 	stop := record.KeepAlive()
 	client := slurm.Client{Programs: approved.Programs().With(approved.Carried())}
-	code, err := client.Attend(ctx, SrunCommand(approved.Config(), ready.Spec.Task, con, ready.Runtime.Guest, record.SpecPath()), con)
+	code, err := client.Attend(ctx, SrunCommand(approved.Config(), ready.Spec.Task, con, ready.Runtime.Guest, record.SpecPath()), srunStreams(ready.Spec.Task, con))
 	stop()
 	switch owner := record.Owner(); {
 	case owner == host.Self(): // the job never began
@@ -71,6 +83,10 @@ func Job(ctx context.Context, specPath string, facts host.Facts, con console.Con
 	// Options such as --ntasks=2 may be meant for the allocation. They must not put two agents on the same files.
 	if rank := facts.Env["SLURM_PROCID"]; rank != "" && rank != "0" {
 		return 0, nil
+	}
+	// Without --pty, srun may still make standard output a terminal. Only the submitter knows where that leads.
+	if !console.IsTerminal(con.In) {
+		con.Out = clipboard.Exempt(con.Out)
 	}
 	described, err := spec.Load(specPath)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync"
 
+	"github.com/agent-container/agent-container/internal/clipboard"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/prepare"
@@ -35,7 +36,8 @@ func connect(ready prepare.Ready, p *plan.Plan, record *runs.Run, terminal *cons
 	if terminal != nil {
 		abandon := make(chan struct{})
 		s.Streams.In, s.Foreground, s.Abandon = terminal.In, true, sync.OnceFunc(func() { close(abandon) })
-		outs, errs = append(outs, console.Abandonable(terminal.Out, abandon)), append(errs, console.Abandonable(terminal.Err, abandon))
+		outs = append(outs, console.Abandonable(clipboard.Guard(terminal.Out), abandon))
+		errs = append(errs, console.Abandonable(clipboard.Guard(terminal.Err), abandon))
 	}
 	s.Streams.Out, s.Streams.Err = join(outs), join(errs)
 	if !ready.Spec.Task.Stream {
