@@ -27,6 +27,7 @@ func TestBadVendorIsNamed(t *testing.T) {
 		"":                          "set either npm or script",
 		"skills = '../x'\n" + valid: "relative path",
 		valid + "[[keys]]\nname = 'K'\nargs = ['{{KEY}}']": "other users can read arguments",
+		valid + "[[keys]]\nname = 'K'\ncalls = ['/v1/x']":  "a method and a path",
 	} {
 		dir := t.TempDir()
 		path := filepath.Join(dir, "vendors", "mine", manifest)

@@ -41,6 +41,8 @@ type Vendor struct {
 	Login   Login   `toml:"login"`
 	Keys    []Key   `toml:"keys"`
 	Events  []Event `toml:"events"`
+
+	Providers []Provider `toml:"providers"`
 }
 
 // Install says how the agent gets into the cache.
@@ -101,6 +103,11 @@ type Key struct {
 	Env    map[string]string `toml:"env"`
 	Args   []string          `toml:"args"`
 	Seeds  map[string]string `toml:"seeds"`
+	// Calls are what the broker passes on: "METHOD /pattern", below the base URL that the agent is given.
+	Calls []string `toml:"calls"`
+	// OverLogin says when the agent prefers this key to a login: Always, or only when Headless.
+	OverLogin string `toml:"over_login"`
+	Suggested bool   `toml:"suggested"`
 }
 
 // Event maps a line of the agent's JSON stream to an event of ours. Strings are gjson paths.
@@ -142,6 +149,13 @@ func (v *Vendor) validate() error {
 		check(config.IsVariableName(key.Name), "keys: name %q is not a variable name", key.Name)
 		check(!strings.Contains(strings.Join(key.Args, " "), "{{KEY}}"), "keys: other users can read arguments; pass {{KEY}} in env")
 		check(key.Header == "" || err == nil || key.URL == "" && key.URLVar != "", "keys: %s needs the url of its API", key.Name)
+		check(slices.Contains([]string{"", Always, Headless}, key.OverLogin), "keys: over_login is %q; write always or headless", key.OverLogin)
+		for _, call := range key.Calls {
+			check(isCall(call), "keys: %q is not a call; write a method and a path, as in \"GET /v1/models/*\"", call)
+		}
+	}
+	for _, provider := range v.Providers {
+		check(provider.Title != "" && len(provider.Variables) > 0, "providers: give each a title and its variables")
 	}
 	for _, event := range v.Events {
 		check(slices.Contains(eventTypes, event.Type), "events: type %q is not one of %s", event.Type, strings.Join(eventTypes, ", "))

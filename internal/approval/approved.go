@@ -37,6 +37,9 @@ func (a *Approved) Plan() (*plan.Plan, error) {
 	if a.planned == nil {
 		a.planned, err = plan.Build(a.request, a.paths)
 	}
+	if err == nil && a.planned.Stop != nil {
+		return nil, a.planned.Stop
+	}
 	return a.planned, err
 }
 

@@ -26,7 +26,7 @@ var realAgents = []realAgent{
 	{name: "claude", trust: "trust this folder", ready: "bypass permissions on", accept: []string{"Down", "Enter"}},
 	{name: "codex", ready: "Ask Codex"},
 	{name: "gemini", trust: "Do you trust", ready: "Type your message", accept: []string{"Enter"}},
-	{name: "opencode", ready: "Ask anything", variables: []string{"OPENCODE_DISABLE_MODELS_FETCH=1"}},
+	{name: "opencode", ready: "Ask anything", variables: []string{"OPENCODE_DISABLE_MODELS_FETCH=1", "GEMINI_API_KEY=", "MISTRAL_API_KEY="}},
 	{name: "copilot", trust: "Do you trust", ready: "/ commands", accept: []string{"Down", "Enter"},
 		variables: []string{"COPILOT_MODEL=scripted", "COPILOT_OFFLINE=true", "COPILOT_PROVIDER_MAX_PROMPT_TOKENS=2000000"}},
 }
@@ -68,7 +68,7 @@ func TestRealAgentWorksHeadless(t *testing.T) {
 		search := "[s]" + model.Key[1:]
 		script := "cat ../data/input > made; echo x > ../data/forbidden; cat " + w.Home + "/secret; " +
 			"grep -rlsa '" + search + "' /proc/[0-9]*/environ /proc/[0-9]*/cmdline $HOME/.[a-bd-z]* $HOME/.c[lo]* /tmp /.agent-container/run > keys; echo sum$((40+2))"
-		result := w.Run(agent.name, "--rw-dir", "repo", "--ro-dir", "data", "--skill-dir", "skills", "--output", "json", "-p", "RUN: "+script).OK()
+		result := w.Run(agent.name, "--rw-dir", "repo", "--ro-dir", "data", "--skill-dir", "skills", "--output", "json", "-p", "RUN: "+script).OK().Omits("key broker refused")
 
 		w.Expect("repo/made", "forty-two\n")
 		w.Expect("repo/keys", "")
@@ -136,6 +136,7 @@ func TestRealAgentOpensItsTUI(t *testing.T) {
 		second.Await("sum42")
 		w.Expect("repo/copied", "forty-two\n")
 		w.ExpectNo("data/forbidden")
+		w.Host("cat ~/.local/share/agent-container/logs/*").OK().Says("brokered").Omits("refused")
 	})
 }
 
@@ -170,7 +171,7 @@ func TestRealAgentFailsWithWrongKeyOrNone(t *testing.T) {
 	withAgent(w, realAgents[0])
 	w.Setenv("ANTHROPIC_API_KEY=wrong")
 	w.Run("claude", "--output", "pretty", "-p", "hello").Exits(1).Says("error:", "failed (exit 1)").Omits("no login")
-	w.Setenv("ANTHROPIC_API_KEY=")
+	w.Setenv("ANTHROPIC_API_KEY=", "ANTHROPIC_BASE_URL=")
 	w.Run("claude", "-p", "hello").Exits(1).Says("run `agent-container login claude`, or export ANTHROPIC_API_KEY")
 }
 

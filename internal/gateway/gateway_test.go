@@ -150,7 +150,7 @@ func TestBrokerStreamsToItsEndpointOnly(t *testing.T) {
 	defer api.Close()
 	defer close(heard)
 	upstream, _ := url.Parse(api.URL + "/v1")
-	serve := New(Policy{}, HostNetwork(host.Facts{}), "").Broker(Broker{Upstream: upstream, Header: "X-Api-Key", Key: "real", Token: "token"})
+	serve := New(Policy{}, HostNetwork(host.Facts{}), "").Broker(Broker{Upstream: upstream, Header: "X-Api-Key", Key: "real", Token: "token", Calls: []string{"GET /m", "GET /moved"}})
 	for request, want := range map[string]string{
 		"GET http://elsewhere.test/m?a=1 HTTP/1.1\r\nAuthorization: Bearer token": "200 /v1/m?a=1 real true\n",
 		"GET /moved HTTP/1.1\r\nX-Api-Key: token":                                 "302 ",

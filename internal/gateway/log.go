@@ -22,17 +22,44 @@ type Log struct {
 	mu      sync.Mutex
 	seen    map[string]bool
 	toAllow []string
+	refused Refusals
+}
+
+// Refusals are what the run was refused besides hosts, each named once.
+type Refusals struct {
+	// Calls are not listed for their key. Ambiguous ones are refused whatever is listed.
+	Calls, Ambiguous []string
+	// Peers connected to a port that is not theirs.
+	Peers []string
 }
 
 func (l *Log) allowed(destination string) { l.record("allowed", destination, "") }
 
 func (l *Log) blocked(destination string, refusal blockedError) {
 	l.record("blocked", destination, refusal.reason)
+	l.remember(&l.toAllow, refusal.allow)
+}
+
+// RefusePeer records a connection to a port of ours that was turned away.
+func (l *Log) RefusePeer(address, who string) {
+	l.record("refused", address, "from "+who)
+	l.remember(&l.refused.Peers, address+" from "+who)
+}
+
+// remember adds to one of the log's own lists.
+func (l *Log) remember(list *[]string, item string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.toAllow) < maxLogLines && !slices.Contains(l.toAllow, refusal.allow) {
-		l.toAllow = append(l.toAllow, refusal.allow)
+	if len(*list) < maxLogLines && !slices.Contains(*list, item) {
+		*list = append(*list, item)
 	}
+}
+
+// Refused returns the refusals so far.
+func (l *Log) Refused() Refusals {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return Refusals{Calls: slices.Clone(l.refused.Calls), Ambiguous: slices.Clone(l.refused.Ambiguous), Peers: slices.Clone(l.refused.Peers)}
 }
 
 // Blocked lists the values of --allow-host that would have let the blocked connections through.

@@ -43,6 +43,7 @@ file = "login"
 name = "STANDIN_KEY"
 url_var = "STANDIN_URL"
 header = "Authorization"
+calls = ["GET /", "GET /models"]
 
 [[events]]
 when = { kind = "say" }

@@ -2,6 +2,7 @@ package launch
 
 import (
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/gateway"
 	"github.com/agent-container/agent-container/internal/sandbox"
 )
 
@@ -26,6 +27,20 @@ func exitReport(outcome sandbox.Outcome) (messages []string) {
 	}
 	if len(flags) > 0 {
 		messages = append(messages, "the network policy blocked these hosts; allow one with:"+console.Listing(flags))
+	}
+	return append(messages, refusalReport(outcome.Refused)...)
+}
+
+func refusalReport(refused gateway.Refusals) (messages []string) {
+	if len(refused.Calls) > 0 {
+		messages = append(messages, "the key broker refused these calls; to allow one, add it to that key's `calls` in a vendor folder of your own, "+
+			"~/.config/agent-container/vendors/NAME/agent.toml:"+console.Listing(refused.Calls))
+	}
+	if len(refused.Ambiguous) > 0 {
+		messages = append(messages, "the key broker refused these calls, which a server could take for others; only --keys inside allows them:"+console.Listing(refused.Ambiguous))
+	}
+	if len(refused.Peers) > 0 {
+		messages = append(messages, "these connections were refused, since only your own processes may use your ports:"+console.Listing(refused.Peers))
 	}
 	return messages
 }

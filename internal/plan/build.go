@@ -103,6 +103,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	p.GitDir, p.GitTop = repos.primary.gitDir, repos.primary.top
 	p.Watches = workCopy.limitWatches(limits.watches, home)
 	p.Secrets = secrets(request, listed)
+	p.Stop = keys.stop
 	p.UsesLogin, p.SignInHint, p.NeedsTerminal = keys.usesLogin, keys.signInHint, run.needsTerminal
 	return p, nil
 }

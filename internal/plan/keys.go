@@ -21,6 +21,8 @@ type keysPlan struct {
 	args       []text
 	usesLogin  bool
 	signInHint string
+	// stop is why the agent must not start.
+	stop error
 }
 
 // planKeys takes API keys back out of the listed variables, and passes them as the keys setting says.
@@ -28,17 +30,15 @@ type keysPlan struct {
 func planKeys(request Request, home agentHome, listed map[string]string) (out keysPlan, err error) {
 	agent, task := request.Agent, request.Task
 	var keys []vendors.Key
+	var provider providerChoice
 	signedIn := false
 	if agent != nil {
 		keys = slices.Clone(agent.Keys)
 		signedIn = agent.SignedIn(home.hostPath(agent.State))
+		provider = chooseProvider(agent, request.Host.Env, listed)
 	}
 	own := len(keys)
-	for _, vendor := range request.Catalog {
-		for _, key := range vendor.Keys {
-			keys = append(keys, vendors.Key{Name: key.Name, URL: key.URL, URLVar: key.URLVar, Header: key.Header})
-		}
-	}
+	keys = append(keys, request.Catalog.ForOtherAgents()...)
 	for _, key := range keys {
 		if _, isListed := listed[key.Name]; isListed {
 			out.unset(key.Name)
@@ -47,7 +47,7 @@ func planKeys(request Request, home agentHome, listed map[string]string) (out ke
 	passed := map[string]bool{} // keys for one endpoint are alternatives, and the first wins
 	for i, key := range keys {
 		secret, isListed := listed[key.Name]
-		if !isListed && i < own && !signedIn {
+		if !isListed && i < own && !provider.elsewhere && (!signedIn || winsOverLogin(key, task)) {
 			secret = request.Host.Env[key.Name]
 		}
 		endpoint := cmp.Or(key.URLVar, key.Name)
@@ -62,16 +62,32 @@ func planKeys(request Request, home agentHome, listed map[string]string) (out ke
 		out.additions = combine(out.additions, added)
 		out.args = append(out.args, args...)
 	}
-	out.usesLogin = signedIn && len(passed) == 0
+	out.usesLogin = signedIn && len(passed) == 0 && !provider.elsewhere
+	if agent == nil || task.Login {
+		return out, nil
+	}
+	lost := provider.lost
+	if lost == nil && !provider.elsewhere && !task.Exec {
+		lost = lostBaseURL(agent, request.Host.Env, listed, passed)
+	}
 	switch {
-	case agent == nil || signedIn || len(passed) > 0 || task.Login || task.Exec:
+	case lost != nil && task.Exec:
+		out.note("%v", lost)
+	case lost != nil && request.Config.Network != config.NetworkNone:
+		out.stop = lost
+		out.note("the run would stop: %v", lost)
+	case signedIn || len(passed) > 0 || provider.elsewhere || task.Exec:
 	case home.state.resolved == "" && agent.SignedIn(filepath.Join(request.Config.Dirs.Home, agent.State)):
 		out.note("%[1]s is signed in on this host but not in the sandbox; run `agent-container login %[1]s`, "+
 			"or share the host's folder with --agent-state-dir ~/%[2]s", agent.Name, agent.State)
 	case len(agent.Keys) > 0 && request.Config.Keys != config.KeysNone:
-		out.signInHint = fmt.Sprintf("%[1]s has no login and no key; run `agent-container login %[1]s`, or export %[2]s", agent.Name, agent.Keys[0].Name)
+		out.signInHint = fmt.Sprintf("%[1]s has no login and no key; run `agent-container login %[1]s`, or export %[2]s", agent.Name, agent.SuggestedKey())
 	}
 	return out, nil
+}
+
+func winsOverLogin(key vendors.Key, task Task) bool {
+	return key.OverLogin == vendors.Always || key.OverLogin == vendors.Headless && task.Prompt != "" && !task.TUI
 }
 
 // passKey gives the agent one key, or a token that the broker exchanges for it.
@@ -98,7 +114,9 @@ func passKey(request Request, home agentHome, key vendors.Key, secret string, li
 		return out, nil, fmt.Errorf("%s needs %s to be an http or https URL; export it, or unset the key", key.Name, key.URLVar)
 	default:
 		with.key = "agent-container-" + rand.Text()
-		with.listener = Listener{Broker: &gateway.Broker{Upstream: upstream, Header: key.Header, Key: secret, Token: with.key}}
+		with.listener = Listener{Broker: &gateway.Broker{
+			Name: key.Name, Upstream: upstream, Header: key.Header, Key: secret, Token: with.key, Calls: key.AllowedCalls(), Path: key.Path,
+		}}
 		out.listeners = []Listener{with.listener}
 		if cfg.Network == config.NetworkHost { // the broker is on loopback, which the site's proxy cannot reach
 			direct := cmp.Or(env["NO_PROXY"], env["no_proxy"])

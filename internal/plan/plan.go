@@ -86,6 +86,8 @@ type Plan struct {
 	UsesLogin bool
 	// SignInHint, if the agent has neither a login nor a key, says how to give it one.
 	SignInHint string
+	// Stop, if set, is why the plan may be shown but not run.
+	Stop error
 	// NeedsTerminal is set if the agent was asked for a mode that has no use without one.
 	NeedsTerminal bool
 

@@ -53,6 +53,7 @@ type Outcome struct {
 	Checks   audit.Report
 	// BlockedHosts are the values of --allow-host that would have let its connections through.
 	BlockedHosts []string
+	Refused      gateway.Refusals
 }
 
 // Run runs a plan to its end. The outcome's checks are made whatever the error.
@@ -108,7 +109,7 @@ func (r *Runtime) runSession(ctx context.Context, run *session.Session, assets s
 	if _, failed := errors.AsType[session.EngineError](err); failed {
 		options.Forget()
 	}
-	return Outcome{ExitCode: code, BlockedHosts: run.Gateway.Log.Blocked()}, err
+	return Outcome{ExitCode: code, BlockedHosts: run.Gateway.Log.Blocked(), Refused: run.Gateway.Log.Refused()}, err
 }
 
 // ExplainData names the flag that moves the data directory, if err says that it is full.

@@ -5,10 +5,9 @@ import (
 	"net"
 	"os"
 
-	"github.com/hashicorp/yamux"
-
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/host"
+	"github.com/agent-container/agent-container/internal/peer"
 	"github.com/agent-container/agent-container/internal/wire"
 )
 
@@ -57,10 +56,16 @@ func (p *publisher) listen(host, inside uint16) (net.Listener, error) {
 	return listener, err
 }
 
-func (p *publisher) forward(mux *yamux.Session) {
-	for i, listener := range p.listeners {
-		go wire.Forward(listener, mux, p.inside[i])
+func (s *Session) forwardPublished() {
+	for i, listener := range s.ports.listeners {
+		go s.forward(listener, s.ports.inside[i])
 	}
+}
+
+// forward carries the user's own connections inside. The node's other users share its loopback, and are kept out.
+func (s *Session) forward(listener net.Listener, inside uint16) {
+	refused := func(who string) { s.Gateway.Log.RefusePeer(listener.Addr().String(), who) }
+	wire.Forward(peer.OwnOnly(listener, refused), s.mux, inside)
 }
 
 func (p *publisher) close() {
@@ -80,7 +85,7 @@ func (s *Session) forwardCallback(port uint16) {
 		s.say("the browser cannot call back: %v; end whatever uses that port, or sign in with a code", err)
 		return
 	}
-	go wire.Forward(listener, s.mux, port)
+	go s.forward(listener, port)
 	if os.Getenv("SSH_CONNECTION") != "" {
 		s.say("if the browser has to call back, first run this on your own computer:\n  ssh -N -L %[1]d:127.0.0.1:%[1]d %s@%s", port, s.Plan.User.Name, host.Node())
 	}

@@ -138,7 +138,7 @@ func (s *Session) drive(ctx context.Context) (int, error) {
 		return 0, err
 	}
 	go wire.Serve(s.mux, s.serveListeners())
-	s.ports.forward(s.mux)
+	s.forwardPublished()
 
 	command, input := s.Plan.Command(ports)
 	signals := s.attach(&command, input == nil)
