@@ -88,6 +88,13 @@ func TestOrdinaryOutputPassesAtOnce(t *testing.T) {
 	})
 }
 
+func TestCopyThroughTmuxMayEndInST(t *testing.T) {
+	const wrapped = "\x1bPtmux;\x1b\x1b]52;c;aGk=\x1b\x1b\\\x1b\\"
+	if got := filtered(wrapped); !strings.HasPrefix(got, wrapped) {
+		t.Errorf("got %q", got)
+	}
+}
+
 var (
 	// skipped is what some terminal passes over inside a sequence.
 	skipped = regexp.MustCompile(`[\x00-\x06\x08-\x17\x19\x1c-\x1f\x7f]`)
