@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/agent-container/agent-container/internal/approval"
+	"github.com/agent-container/agent-container/internal/clipboard"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/runs"
@@ -35,7 +36,8 @@ func connect(approved *approval.Approved, form string, p *plan.Plan, record *run
 	if terminal != nil {
 		abandon := make(chan struct{})
 		s.Streams.In, s.Foreground, s.Abandon = terminal.In, true, sync.OnceFunc(func() { close(abandon) })
-		outs, errs = append(outs, console.Abandonable(terminal.Out, abandon)), append(errs, console.Abandonable(terminal.Err, abandon))
+		outs = append(outs, console.Abandonable(clipboard.Guard(terminal.Out), abandon))
+		errs = append(errs, console.Abandonable(clipboard.Guard(terminal.Err), abandon))
 	}
 	s.Streams.Out, s.Streams.Err = join(outs), join(errs)
 	if !approved.Task().Stream {

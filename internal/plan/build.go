@@ -111,6 +111,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	p.Watches, p.MountPoints, p.CopySource = workCopy.limitWatches(limits.watches, home), workCopy.ownMountPoints(p.MountPoints), copySource
 	p.Hidden, p.linkTargets = hiddenPaths.watch.shownBy(table.mounts), hiddenPaths.linkTargets
 	p.Secrets = secrets(request, listed)
+	p.Stop = keys.stop
 	p.UsesLogin, p.SignInHint, p.NeedsTerminal = keys.usesLogin, keys.signInHint, run.needsTerminal
 	return p, nil
 }

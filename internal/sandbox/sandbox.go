@@ -61,6 +61,7 @@ type Outcome struct {
 	APIUnreachable bool
 	// Uncovered are the hidden paths that the agent came to see.
 	Uncovered []string
+	Refused   gateway.Refusals
 }
 
 // Run runs a plan to its end. The outcome's checks are made whatever the error.
@@ -133,7 +134,10 @@ func (r *Runtime) runSession(ctx context.Context, run *session.Session, assets s
 	if _, failed := errors.AsType[session.EngineError](err); failed {
 		options.Forget()
 	}
-	return Outcome{ExitCode: code, BlockedHosts: run.Gateway.Log.Blocked(), APIUnreachable: run.Gateway.Unreachable(apiHosts(run.Plan))}, err
+	return Outcome{
+		ExitCode: code, BlockedHosts: run.Gateway.Log.Blocked(), Refused: run.Gateway.Log.Refused(),
+		APIUnreachable: run.Gateway.Unreachable(apiHosts(run.Plan)),
+	}, err
 }
 
 // apiHosts are where the broker sends keys or, if it has none, the agent's own hosts.
