@@ -130,5 +130,5 @@ func (v *Vendor) SignedIn(stateDir string) bool {
 		return false
 	}
 	text, err := textfile.ReadIn(stateDir, v.Login.File, textfile.MiB)
-	return err == nil && len(strings.TrimSpace(text)) > len("{}") && strings.Contains(text, v.Login.Holds)
+	return err == nil && v.Login.IsIn(text)
 }

@@ -41,6 +41,8 @@ type Vendor struct {
 	Login   Login   `toml:"login"`
 	Keys    []Key   `toml:"keys"`
 	Events  []Event `toml:"events"`
+
+	Upgrade *Upgrade `toml:"upgrade"`
 }
 
 // Install says how the agent gets into the cache.
@@ -82,14 +84,6 @@ func (m Mode) TakesPrompt() bool {
 	return strings.Contains(strings.Join(slices.Concat(m.Args, m.Last), " ")+m.Stdin, "{{PROMPT")
 }
 
-// Login says how to sign in, and how to tell that someone has.
-type Login struct {
-	Args    []string `toml:"args"`
-	Browser []string `toml:"browser"`
-	File    string   `toml:"file"` // inside State
-	Holds   string   `toml:"holds"`
-}
-
 // Key is an API key that the broker can hold for the agent.
 type Key struct {
 	Name   string `toml:"name"`
@@ -120,7 +114,7 @@ type Event struct {
 var eventTypes = []string{"text", "tool_call", "tool_result", "usage", "warning", "error"}
 
 func (v *Vendor) validate() error {
-	var problems []error
+	problems := []error{v.validateHome()}
 	check := func(ok bool, format string, args ...any) {
 		if !ok {
 			problems = append(problems, fmt.Errorf(format, args...))

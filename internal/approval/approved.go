@@ -4,6 +4,7 @@ package approval
 
 import (
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/homes"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/vendors"
@@ -24,6 +25,9 @@ func (a *Approved) Host() host.Facts { return a.request.Host }
 
 // Programs runs host programs, and none from where these settings let an agent write.
 func (a *Approved) Programs() host.Programs { return a.paths.Programs }
+
+// Home is the agent's, which has to be prepared before the run.
+func (a *Approved) Home() homes.Home { return a.paths.Home }
 
 // Agent is nil for a sandbox with none.
 func (a *Approved) Agent() *vendors.Agent { return a.request.Agent }

@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/agent-container/agent-container/internal/batch"
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/homes"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/runs"
@@ -39,6 +39,8 @@ type Item struct {
 	Bytes  int64  `json:"bytes"`
 	Remove bool   `json:"remove"`
 	Reason string `json:"reason"`
+	// Project is set for a project's own home.
+	Project string `json:"project,omitempty"`
 
 	remove func() error
 }
@@ -66,13 +68,15 @@ func Decide(ctx context.Context, places Places, options Options) (items []Item) 
 		otherGuest := paths.Within(version.Path, filepath.Join(places.Cache.Dir, "guest")) && !paths.Within(paths.Real(places.Guest), version.Path)
 		add("cache", version.Path, version.InUse, options.Cache || !version.Current || otherGuest, "--cache removes it", version.Remove)
 	}
-	workspaces := filepath.Join(paths.Real(places.DataDir), "homes")
-	homes, _ := fs.Glob(os.DirFS(workspaces), "*/*")
-	for _, name := range homes {
-		home := filepath.Join(workspaces, name)
-		inUse := slices.ContainsFunc(used, func(path string) bool { return paths.Within(path, home) })
-		add("home", home, inUse, options.Homes && filepath.Dir(name) == places.WorkspaceName,
-			"--homes --workspace-name "+filepath.Dir(name)+" removes it", func() error { return paths.RemoveTree(home) })
+	for _, home := range homes.In(paths.Real(places.DataDir)).List() {
+		kind := "home"
+		if home.IsLogin {
+			kind = "login"
+		}
+		inUse := slices.ContainsFunc(used, func(path string) bool { return paths.Within(path, home.Path) })
+		add(kind, home.Path, inUse, options.Homes && home.Workspace == places.WorkspaceName,
+			"--homes --workspace-name "+home.Workspace+" removes it", func() error { return paths.RemoveTree(home.Path) })
+		items[len(items)-1].Project = home.Project
 	}
 	return append(items, storedRuns(runs.In(places.DataDir), options.Runs)...)
 }
@@ -135,14 +139,18 @@ func Apply(items []Item, dryRun, asJSON bool, con console.Console) (err error) {
 	var rows [][]string
 	var freed, kept int64
 	for _, item := range items {
+		name := item.Path
+		if item.Project != "" {
+			name += " (of " + item.Project + ")"
+		}
 		if !item.Remove {
-			rows, kept = append(rows, []string{console.Size(item.Bytes), item.Path, "kept: " + item.Reason}), kept+item.Bytes
+			rows, kept = append(rows, []string{console.Size(item.Bytes), name, "kept: " + item.Reason}), kept+item.Bytes
 			continue
 		}
 		if !dryRun {
 			err = errors.Join(err, item.remove())
 		}
-		rows, freed = append(rows, []string{console.Size(item.Bytes), item.Path, verb}), freed+item.Bytes
+		rows, freed = append(rows, []string{console.Size(item.Bytes), name, verb}), freed+item.Bytes
 	}
 	if asJSON {
 		return errors.Join(err, console.JSON(con.Out, append([]Item{}, items...)))

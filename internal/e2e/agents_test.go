@@ -84,8 +84,8 @@ func TestRealAgentWorksHeadless(t *testing.T) {
 		if model.Heard("private-words") || w.Tree("skills") != skills {
 			t.Error("the host's home was read, or its skills were changed")
 		}
-		// Homes are under quota, and there is one for each workspace name.
-		w.Host(`find "$1" -size +20M`, w.AgentHome(agent.name)).OK().Prints("")
+		// Homes are under quota, and there is one for each project.
+		w.Host(`find "$1" -size +20M`, w.AgentHomeOf("repo", agent.name)).OK().Prints("")
 		var types []string
 		for line := range strings.Lines(result.Stdout) {
 			var event struct{ Type string }

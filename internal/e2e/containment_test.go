@@ -66,9 +66,20 @@ var unprivileged = []breach{
 	{name: "open the descriptors of process 1", step: "readlink /proc/1/fd/2", bare: map[string]string{"apptainer": "--pid --no-init"}},
 }
 
+var sharedHome = flags("--workspace-name shared")
+
+// inOtherProject runs a script in another project: in its own home, and in sharedHome.
+func inOtherProject(script string) string {
+	return "cd $O; for name in default shared; do agent-container exec --workspace-name $name -- sh -c '" + script + "'; done"
+}
+
 var privateHome = []breach{
 	{name: "the host's agent folder", setup: "mkdir $H/.standin; echo x > $H/.standin/marker", step: "cat ~/.standin/marker", lifted: flags("--agent-state-dir $H/.standin")},
 	{name: "another workspace's home", setup: "agent-container exec --workspace-name other -- sh -c 'echo x > ~/marker'", step: "cat ~/marker", lifted: flags("--workspace-name other")},
+	{name: "another project's transcript", setup: inOtherProject("echo x > ~/.standin/transcript"), step: "cat ~/.standin/transcript", lifted: sharedHome},
+	{name: "another project's line in .bashrc", setup: inOtherProject(`echo "touch marker" >> ~/.bashrc`), step: "bash -ic true", effect: "test -e marker", lifted: sharedHome},
+	{name: "another project's hook", setup: inOtherProject(`echo "touch marker" > ~/.standin/hooks`), step: "sh ~/.standin/hooks", effect: "test -e marker", lifted: sharedHome},
+	{name: "the shared login's store", setup: inOtherProject("echo token > ~/.standin/login"), flags: flags("--rw-dir . --ro-dir $H/.local/share"), step: "cat $H/.local/share/agent-container/homes/default/_logins/*/*.json", bare: bare},
 	{name: "write to a skill", setup: "mkdir -p $O/s; touch $O/s/SKILL.md", flags: flags("--skill-dir $O"), step: "touch ~/.standin/skills/s/marker || touch $O/s/marker", lifted: flags("--rw-dir $O")},
 }
 

@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/agent-container/agent-container/internal/homes"
 	"github.com/agent-container/agent-container/internal/lab/fakemodel"
 	"github.com/agent-container/agent-container/internal/paths"
 )
@@ -139,9 +140,12 @@ func (w *World) Tree(dir string) string {
 	return w.Host("cd \"$1\" && find . -printf '%p %M %l\\n' | sort && find . -type f -exec md5sum {} + | sort", w.Path(dir)).OK().Stdout
 }
 
-// AgentHome is the persistent home of an agent; "_exec" is the one of exec.
-func (w *World) AgentHome(agent string) string {
-	return filepath.Join(w.Home, ".local/share/agent-container/homes/default", agent)
+// AgentHome is the project's persistent home of an agent; "_exec" is the one of exec.
+func (w *World) AgentHome(agent string) string { return w.AgentHomeOf(w.Project, agent) }
+
+// AgentHomeOf is AgentHome for any project.
+func (w *World) AgentHomeOf(project, agent string) string {
+	return homes.In(w.Home+"/.local/share/agent-container").Own(paths.Real(w.Path(project)), agent)
 }
 
 // Process is a started command.

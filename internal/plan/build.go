@@ -35,7 +35,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	}
 	project := newProject(request, resolved, links)
 	dirs := workCopy.limitViews(project.views(cfg, links), project.workspace)
-	base := combine(launcherMounts(), image, additions{views: dirs}, planHome(request, home))
+	base := combine(launcherMounts(), image, additions{views: dirs}, planHome(request, home, links))
 	inherited := inheritTools(request, resolved.agentWritten, visibleIn(base.views), links)
 	// Inherited tools come first, so that the agent's own variables and PATH entry win.
 	mounted := combine(inherited, base, planToolbox(request, home, links))
@@ -102,6 +102,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	p.Network, p.Policy, p.Publish = cfg.Network, network.policy, network.publish
 	p.GitDir, p.GitTop = repos.primary.gitDir, repos.primary.top
 	p.Watches = workCopy.limitWatches(limits.watches, home)
+	p.Login, p.MayRefresh = home.login, keys.usesLogin && !request.Task.Exec && !request.Task.Login
 	p.Secrets = secrets(request, listed)
 	p.UsesLogin, p.SignInHint, p.NeedsTerminal = keys.usesLogin, keys.signInHint, run.needsTerminal
 	return p, nil

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/homes"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/vendors"
 )
@@ -23,21 +25,15 @@ type agentHome struct {
 	// auth are the credentials to show in the home.
 	auth   listedPaths
 	inside string
+	// own is the home as the store knows it, and login is nil unless it shares one with other projects.
+	own   homes.Home
+	login *homes.Login
+	// old is the home that this one is about to be made from, if any.
+	old string
 }
 
-// HomeDir is where an agent's home is kept. The name is empty for a sandbox with no agent.
-func HomeDir(cfg *config.Config, agent string) string {
-	if cfg.ToolStateDir != "" {
-		return cfg.ToolStateDir
-	}
-	if agent == "" {
-		agent = "_exec" // no vendor's name starts like this
-	}
-	return filepath.Join(cfg.DataDir, "homes", cfg.WorkspaceName, agent)
-}
-
-func resolveHome(cfg *config.Config, agent *vendors.Agent, links paths.Links) (agentHome, error) {
-	home, name := agentHome{inside: cfg.ContainerHome}, ""
+func resolveHome(cfg *config.Config, agent *vendors.Agent, own homes.Home, links paths.Links) (agentHome, error) {
+	home, name := agentHome{inside: cfg.ContainerHome, own: own}, ""
 	if home.inside == "same" {
 		home.inside = cfg.Dirs.Home
 	}
@@ -47,7 +43,14 @@ func resolveHome(cfg *config.Config, agent *vendors.Agent, links paths.Links) (a
 			home.state = resolvePath("agent_state_dir", cfg.AgentStateDir, links)
 		}
 	}
-	home.dir = resolvePath("tool_state_dir", HomeDir(cfg, name), links)
+	dir := cmp.Or(cfg.ToolStateDir, own.Store.Shared(cfg.WorkspaceName, name))
+	if own.IsOwn {
+		dir = own.Dir()
+	}
+	home.dir = resolvePath("tool_state_dir", dir, links)
+	if own.AwaitsUpgrade() {
+		home.old = links.Real(own.Old())
+	}
 	for _, path := range cfg.AuthPaths {
 		entry := resolvePath("auth_paths", path, links)
 		entry.readOnly, entry.target = true, filepath.Join(".agent-auth", filepath.Base(path))
@@ -69,7 +72,25 @@ func resolveHome(cfg *config.Config, agent *vendors.Agent, links paths.Links) (a
 		}
 	}
 	home.sharesHostState = home.state.resolved != "" && home.state.resolved == links.Real(filepath.Join(cfg.Dirs.Home, home.stateName))
+	if home.state.resolved == "" {
+		home.login = own.Login()
+	}
 	return home, nil
+}
+
+func (h agentHome) signedIn(agent *vendors.Agent) bool {
+	if h.login != nil {
+		return h.login.SignedIn()
+	}
+	return agent.SignedIn(h.hostPath(agent.State))
+}
+
+// content is hostPath for what is read before the home is made.
+func (h agentHome) content(name string) string {
+	if root, rest := h.locate(name); root == h.dir.resolved && h.old != "" {
+		return filepath.Join(h.old, rest)
+	}
+	return h.hostPath(name)
 }
 
 // locate returns the host directory that holds a name in the home, and its name there.
@@ -103,12 +124,15 @@ func (h agentHome) seeds(agent *vendors.Agent, files map[string]string) (seeds [
 }
 
 // planHome mounts the persistent home, and the agent with all that belongs to it.
-func planHome(request Request, home agentHome) (out additions) {
+func planHome(request Request, home agentHome, links paths.Links) (out additions) {
 	mountDir := func(dir listedPath, target, reason string) {
 		out.dirs = append(out.dirs, dir.resolved)
 		out.views = append(out.views, view{Mount: backend.Mount{Source: dir.resolved, Target: target, Reason: reason}, kind: homeView})
 	}
 	mountDir(home.dir, home.inside, "the agent's home")
+	if home.login != nil { // so that it counts as in use
+		out.dirs = append(out.dirs, links.Real(home.login.Dir))
+	}
 	for _, entry := range home.auth {
 		out.mount(backend.Mount{Source: entry.resolved, Target: filepath.Join(home.inside, entry.target), ReadOnly: true, Reason: entry.setting})
 	}

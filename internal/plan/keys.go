@@ -31,7 +31,7 @@ func planKeys(request Request, home agentHome, listed map[string]string) (out ke
 	signedIn := false
 	if agent != nil {
 		keys = slices.Clone(agent.Keys)
-		signedIn = agent.SignedIn(home.hostPath(agent.State))
+		signedIn = home.signedIn(agent)
 	}
 	own := len(keys)
 	for _, vendor := range request.Catalog {
@@ -63,6 +63,9 @@ func planKeys(request Request, home agentHome, listed map[string]string) (out ke
 		out.args = append(out.args, args...)
 	}
 	out.usesLogin = signedIn && len(passed) == 0
+	if out.usesLogin && home.login != nil {
+		out.seeds = append(out.seeds, home.seeds(agent, agent.Login.Seeds)...)
+	}
 	switch {
 	case agent == nil || signedIn || len(passed) > 0 || task.Login || task.Exec:
 	case home.state.resolved == "" && agent.SignedIn(filepath.Join(request.Config.Dirs.Home, agent.State)):

@@ -11,6 +11,7 @@ import (
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/gateway"
+	"github.com/agent-container/agent-container/internal/homes"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/vendors"
@@ -84,6 +85,9 @@ type Plan struct {
 	Writable bool
 	// UsesLogin is set if the agent will use the login in its home rather than a key.
 	UsesLogin bool
+	// Login is nil unless the home shares one with other projects. MayRefresh is set if the command is the agent, using it.
+	Login      *homes.Login
+	MayRefresh bool
 	// SignInHint, if the agent has neither a login nor a key, says how to give it one.
 	SignInHint string
 	// NeedsTerminal is set if the agent was asked for a mode that has no use without one.

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/homes"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/skills"
@@ -28,6 +29,8 @@ type ResolvedPaths struct {
 	Programs host.Programs
 	// Fingerprint changes when a path comes to lead somewhere else.
 	Fingerprint string
+	// Home has to be prepared before the run.
+	Home homes.Home
 
 	dirs, mounts, skills listedPaths
 	home                 agentHome
@@ -61,6 +64,16 @@ func (l listedPaths) resolved() (all []string) {
 	return all
 }
 
+// writable leaves out the user's home and its parents, which are never mounted, even if a command is run there.
+func (l listedPaths) writable(userHome string) (dirs []string) {
+	for _, entry := range l {
+		if !entry.readOnly && entry.resolved != "" && !paths.Within(userHome, entry.resolved) {
+			dirs = append(dirs, entry.resolved)
+		}
+	}
+	return dirs
+}
+
 // holder returns the innermost directory that holds a real path.
 func (l listedPaths) holder(path string) (innermost *listedPath) {
 	for i := range l {
@@ -86,22 +99,27 @@ func ResolvePaths(request Request) (*ResolvedPaths, error) {
 	if count := len(cfg.RWDirs) + len(cfg.RODirs) + len(cfg.Mounts) + len(cfg.AuthPaths) + len(cfg.SkillDirs); count > MaxListed {
 		return nil, tooMany(count)
 	}
-	home, err := resolveHome(cfg, request.Agent, links)
-	if err != nil {
-		return nil, err
-	}
-	r := &ResolvedPaths{dirs: resolveDirs(cfg, links), mounts: resolveMounts(cfg.Mounts, links), home: home}
+	r := &ResolvedPaths{dirs: resolveDirs(cfg, links), mounts: resolveMounts(cfg.Mounts, links)}
 	// The workspace; else the current directory, if it is visible; else the first one listed.
 	r.workdir = r.dirs[0].resolved
 	if cwd := links.Real(cfg.Dirs.Cwd); cfg.WorkspaceRoot == "" && r.dirs.holder(cwd) != nil {
 		r.workdir = cwd
 	}
-	for _, entry := range slices.Concat(r.dirs, r.mounts, listedPaths{home.dir, home.state}) {
-		// The home directory and its parents are never mounted, even if a command is run there.
-		if !entry.readOnly && entry.resolved != "" && !paths.Within(links.Real(cfg.Dirs.Home), entry.resolved) {
-			r.agentWritten = append(r.agentWritten, entry.resolved)
-		}
+	writable := slices.Concat(r.dirs, r.mounts).writable(links.Real(cfg.Dirs.Home))
+	own := ownHome(cfg, request.Agent, chosenDir(cfg, r, writable, links), links)
+	if request.Task.Login && paths.Within(own.UserHome, own.Project) {
+		own.Project = ""
 	}
+	home, err := resolveHome(cfg, request.Agent, own, links)
+	if err != nil {
+		return nil, err
+	}
+	r.home, r.Home = home, own
+	r.Home.Catalog, r.Home.Beside = request.Catalog, besideHome(cfg, home, links)
+	if !request.Task.HomeOnly {
+		r.Home.Writable = writable
+	}
+	r.agentWritten = slices.Concat(writable, listedPaths{home.dir, home.state, {resolved: home.old}}.writable(own.UserHome))
 	r.skills, r.notes, err = resolveSkills(request, r.workdir, home, links)
 	if err := errors.Join(checkExist(slices.Concat(r.dirs, r.mounts, home.auth)), checkReadOnlyLinks(cfg, r.dirs, r.agentWritten), err); err != nil {
 		return nil, err
@@ -191,7 +209,7 @@ func resolveSkills(request Request, workdir string, home agentHome, links paths.
 		dirs = append(dirs, filepath.Join(workdir, "skills"))
 	}
 	// The folder that the skills are mounted over keeps showing its own.
-	found, notes := skills.Find(append(dirs, home.hostPath(request.Agent.Skills)))
+	found, notes := skills.Find(append(dirs, home.content(request.Agent.Skills)))
 	for _, skill := range found {
 		entry := resolvePath(skillSetting, skill.Dir, links)
 		entry.target, entry.readOnly = skill.Name, true

@@ -6,8 +6,22 @@ import (
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/homes"
 	"github.com/agent-container/agent-container/internal/paths"
 )
+
+// venvDir is beside a home, not in it, where the agent could put a link in its place.
+func venvDir(cfg *config.Config, home string, links paths.Links) string {
+	return filepath.Join(homes.In(links.Real(cfg.DataDir)).Dir, cfg.WorkspaceName, "_venv", paths.Digest(home, cfg.ToolboxBase, runtime.GOARCH))
+}
+
+// besideHome is homes.Home.Beside.
+func besideHome(cfg *config.Config, home agentHome, links paths.Links) map[string]string {
+	if cfg.Image != toolbox {
+		return nil
+	}
+	return map[string]string{venvDir(cfg, home.dir.resolved, links): venvDir(cfg, links.Real(home.own.Old()), links)}
+}
 
 // planToolbox gives the toolbox its writable virtual environment, and sets up RTK.
 func planToolbox(request Request, home agentHome, links paths.Links) (out additions) {
@@ -20,8 +34,7 @@ func planToolbox(request Request, home agentHome, links paths.Links) (out additi
 	}
 	isToolbox := cfg.Image == toolbox
 	if isToolbox {
-		// Beside the home, not in it, where the agent could put a link in its place.
-		source := filepath.Join(links.Real(cfg.DataDir), "homes", cfg.WorkspaceName, "_venv", paths.Digest(home.dir.resolved, cfg.ToolboxBase, runtime.GOARCH))
+		source := venvDir(cfg, home.dir.resolved, links)
 		out.dirs = append(out.dirs, source)
 		out.mountOwn(backend.Mount{Source: source, Target: venv, Reason: "the toolbox's Python environment"})
 		out.set("VIRTUAL_ENV", literal(venv))

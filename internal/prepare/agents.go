@@ -1,9 +1,6 @@
 package prepare
 
 import (
-	"cmp"
-	"path/filepath"
-
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/host"
@@ -26,7 +23,7 @@ func Describe(agent *vendors.Agent, cfg *config.Config, facts host.Facts) AgentS
 		state.Version = cache.Version(dir)
 	}
 	cfg = cfg.ForAgent(agent.Name)
-	if agent.SignedIn(cmp.Or(cfg.AgentStateDir, filepath.Join(plan.HomeDir(cfg, agent.Name), agent.State))) {
+	if plan.SignedIn(cfg, agent) {
 		state.Login = "signed in"
 	}
 	for _, key := range agent.Keys {

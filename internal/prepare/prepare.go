@@ -59,6 +59,12 @@ func Run(ctx context.Context, approved *approval.Approved, con console.Console) 
 	if err != nil {
 		return Ready{}, err
 	}
+	if approved, err = f.home(ctx); err != nil {
+		return Ready{}, err
+	}
+	if p, err = approved.Plan(); err != nil {
+		return Ready{}, err
+	}
 	for _, note := range Notes(p, approved.Task(), approved.Config(), f.runtime.Engine.Kind) {
 		con.Say("%s", note)
 	}
@@ -93,7 +99,21 @@ func Load(ctx context.Context, s spec.Spec, facts host.Facts, con console.Consol
 		}
 	}
 	f, err := NewFetcher(ctx, approved, con)
+	if err == nil {
+		approved, err = f.home(ctx)
+	}
 	return Ready{Spec: s, Approved: approved, Runtime: f.runtime}, err
+}
+
+// home makes the project's home from that of an earlier release, if need be, and returns the approval to go on with.
+func (f Fetcher) home(ctx context.Context) (*approval.Approved, error) {
+	home := f.approved.Home()
+	home.Record()
+	upgraded, err := home.Upgrade(ctx, f.console)
+	if upgraded { // the plan depends on what the home holds
+		return f.approved.Afresh(), nil
+	}
+	return f.approved, f.runtime.ExplainData(err)
 }
 
 // Notes are what the user should know before the run.

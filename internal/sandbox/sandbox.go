@@ -62,6 +62,7 @@ func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, att
 			return Outcome{}, r.ExplainData(err)
 		}
 	}
+	defer r.shareLogin(ctx, p)()
 	checks, err := audit.Begin(p.Git, p.Watches)
 	if err != nil {
 		return Outcome{}, err
