@@ -60,6 +60,7 @@ type Upgrade struct {
 	Conversations []Conversations `toml:"conversations"`
 	Lists         []List          `toml:"lists"`
 	Tables        []Table         `toml:"tables"`
+	Database      Database        `toml:"database"`
 	// Leaves tells the user what cannot be divided by project.
 	Leaves string `toml:"leaves"`
 }
@@ -88,6 +89,16 @@ type Table struct {
 	Key  string `toml:"key"`
 	// Drop lists other keys of a JSON file that tell of every project.
 	Drop []string `toml:"drop"`
+}
+
+// Database holds the conversations of every project. Its scripts run in a sandbox with the agent on PATH,
+// the old home read-only at $OLD, and the new one at $NEW.
+type Database struct {
+	File string `toml:"file"`
+	// List writes to $LIST a JSON array with the id and cwd of each conversation.
+	List string `toml:"list"`
+	// Copy finds the project's ids in $LIST, and makes File in the new home.
+	Copy string `toml:"copy"`
 }
 
 func (v *Vendor) validateHome() error {

@@ -106,7 +106,7 @@ func (c Cache) build(ctx context.Context, key string, refresh bool, build Builde
 		// Not every installer says that the disk is full, so ask the disk.
 		err = errors.Join(err, TryWriting(work))
 	}
-	if err == nil || isFull(err) {
+	if err == nil || IsFull(err) {
 		discard(c.Downloads(key))
 	}
 	return dir, err
@@ -172,14 +172,14 @@ func whole(dir string) bool {
 
 // ExplainFull names the flag that moves dir if err says that its disk or quota is full.
 func ExplainFull(err error, dir, flag string) error {
-	if err != nil && isFull(err) {
+	if err != nil && IsFull(err) {
 		return fmt.Errorf("%w\n%s is out of space or quota; free some, or move it with %s", err, dir, flag)
 	}
 	return err
 }
 
-// isFull reads the text, since the error often comes from another program.
-func isFull(err error) bool {
+// IsFull reads the text, since the error often comes from another program.
+func IsFull(err error) bool {
 	text := strings.ToLower(err.Error())
 	return strings.Contains(text, "no space left") || strings.Contains(text, "quota exceeded")
 }

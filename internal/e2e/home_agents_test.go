@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/agent-container/agent-container/internal/lab"
+	"github.com/agent-container/agent-container/internal/lab/fakemodel"
 )
 
 // oauthAgent is a real agent whose refresh tokens work once.
@@ -15,28 +16,17 @@ type oauthAgent struct {
 	// login has places for an access token that has expired, and a refresh token.
 	file, login string
 	logout      []string
-	// resume goes on with the last conversation, given a prompt.
-	resume []string
 }
 
 var oauthAgents = []oauthAgent{
 	{
-		realAgent: realAgents[0], file: ".claude/.credentials.json", logout: flags("auth logout"), resume: flags("--continue -p"),
+		realAgent: realAgents[0], file: ".claude/.credentials.json", logout: flags("auth logout"),
 		login: `{"claudeAiOauth":{"accessToken":%q,"refreshToken":%q,"expiresAt":1000,"scopes":["user:inference","user:profile"],"subscriptionType":"max"}}`,
 	},
 	{
-		realAgent: realAgents[1], file: ".codex/auth.json", logout: flags("logout"), resume: flags("exec --skip-git-repo-check resume --last"),
+		realAgent: realAgents[1], file: ".codex/auth.json", logout: flags("logout"),
 		login: `{"auth_mode":"chatgpt","tokens":{"id_token":%[1]q,"access_token":%[1]q,"refresh_token":%q,"account_id":"account"},"last_refresh":"2020-01-01T00:00:00Z"}`,
 	},
-}
-
-func onOAuthAgents(t *testing.T, test func(t *testing.T, w *lab.World, agent oauthAgent)) {
-	t.Parallel()
-	for _, agent := range oauthAgents {
-		t.Run(agent.name, func(t *testing.T) {
-			lab.OnEngines(t, func(t *testing.T, w *lab.World) { test(t, w, agent) })
-		})
-	}
 }
 
 // within returns the same world, with its commands run in another directory.
@@ -48,66 +38,92 @@ func within(w *lab.World, dir string) *lab.World {
 }
 
 func TestRealAgentSharesOneLogin(t *testing.T) {
-	onOAuthAgents(t, func(t *testing.T, w *lab.World, agent oauthAgent) {
-		w.Run("prepare", agent.name).OK()
-		server := w.OAuth()
-		proxy := siteProxy(w, server.Address)
-		w.Setenv("HTTPS_PROXY="+proxy, "HTTP_PROXY="+proxy, "NO_PROXY=")
-		w.Write(w.Home+"/.config/agent-container/config.toml", "agent = '"+agent.name+"'")
-		a, b, c := within(w, "a"), within(w, "b"), within(w, "c")
-		expire := func(refreshes int) {
-			a.Stdin = fmt.Sprintf(agent.login, lab.JWT(time.Unix(1, 0)), lab.RefreshToken(refreshes))
-			a.Sh("cat > ~/" + agent.file).OK()
-			a.Stdin = ""
+	t.Parallel()
+	for _, agent := range oauthAgents {
+		t.Run(agent.name, func(t *testing.T) { lab.OnEngines(t, agent.sharesOneLogin) })
+	}
+}
+
+func (agent oauthAgent) sharesOneLogin(t *testing.T, w *lab.World) {
+	w.Run("prepare", agent.name).OK()
+	server := w.OAuth()
+	proxy := siteProxy(w, server.Address)
+	w.Setenv("HTTPS_PROXY="+proxy, "HTTP_PROXY="+proxy, "NO_PROXY=")
+	w.Write(w.Home+"/.config/agent-container/config.toml", "agent = '"+agent.name+"'")
+	a, b, c := within(w, "a"), within(w, "b"), within(w, "c")
+	expire := func(refreshes int) {
+		a.Stdin = fmt.Sprintf(agent.login, lab.JWT(time.Unix(1, 0)), lab.RefreshToken(refreshes))
+		a.Sh("cat > ~/" + agent.file).OK()
+		a.Stdin = ""
+	}
+	expectRefreshes := func(want int) {
+		t.Helper()
+		if refreshes, reuses := server.Counts(); refreshes != want || reuses != 0 {
+			t.Fatalf("%d refreshes and %d with a spent token, want %d and none", refreshes, reuses, want)
 		}
-		expectRefreshes := func(want int) {
-			t.Helper()
-			if refreshes, reuses := server.Counts(); refreshes != want || reuses != 0 {
-				t.Fatalf("%d refreshes and %d with a spent token, want %d and none", refreshes, reuses, want)
-			}
-		}
+	}
 
-		// In turn.
-		expire(0)
-		b.Run("-p", "hello").OK().Says("pong")
-		a.Run("-p", "hello").OK().Says("pong")
-		expectRefreshes(1)
+	// In turn.
+	expire(0)
+	b.Run("-p", "hello").OK().Says("pong")
+	a.Run("-p", "hello").OK().Says("pong")
+	expectRefreshes(1)
 
-		// At once.
-		expire(1)
-		for _, run := range []*lab.Process{a.Start("-p", "hello"), b.Start("-p", "hello"), c.Start("-p", "hello")} {
-			run.Result().OK().Says("pong")
-		}
-		expectRefreshes(2)
+	// At once.
+	expire(1)
+	for _, run := range []*lab.Process{a.Start("-p", "hello"), b.Start("-p", "hello"), c.Start("-p", "hello")} {
+		run.Result().OK().Says("pong")
+	}
+	expectRefreshes(2)
 
-		// One project refreshes while another is in the middle of a conversation.
-		live := a.Start("-p", "RUN: touch started; until [ -e go ]; do sleep .05; done")
-		lab.Eventually(t, "it starts", func() bool { return w.Exists("a/started") })
-		server.Revoke()
-		b.Run("-p", "hello").OK().Says("pong")
-		w.Write("a/go", "")
-		live.Result().OK().Says("DONE")
-		expectRefreshes(3)
+	// One project refreshes while another is in the middle of a conversation.
+	live := a.Start("-p", "RUN: touch started; until [ -e go ]; do sleep .05; done")
+	lab.Eventually(t, "it starts", func() bool { return w.Exists("a/started") })
+	server.Revoke()
+	b.Run("-p", "hello").OK().Says("pong")
+	w.Write("a/go", "")
+	live.Result().OK().Says("DONE")
+	expectRefreshes(3)
 
-		// The launcher is killed after a refresh.
-		expire(3)
-		killed := c.Start("-p", "RUN: touch started; sleep 600")
-		lab.Eventually(t, "it starts", func() bool { return w.Exists("c/started") })
-		w.Must(killed.Process.Kill())
-		killed.Result()
-		b.Run("-p", "hello").OK().Says("pong")
-		expectRefreshes(4)
+	// The launcher is killed after a refresh.
+	expire(3)
+	killed := c.Start("-p", "RUN: touch started; sleep 600")
+	lab.Eventually(t, "it starts", func() bool { return w.Exists("c/started") })
+	w.Must(killed.Process.Kill())
+	killed.Result()
+	b.Run("-p", "hello").OK().Says("pong")
+	expectRefreshes(4)
 
-		c.Run("agents").OK().Says("signed in")
-		b.Run(append([]string{"exec", "--", agent.name}, agent.logout...)...).OK()
-		c.Run("agents").OK().Omits("signed in")
-		w.Host("grep -rl made-up-refresh ~/.local/share/agent-container/homes").Exits(1)
-	})
+	// Two conversations need a refresh at the same moment. One may lose a request, but the login is not lost.
+	var racing []*lab.Process
+	for _, there := range []*lab.World{a, b} {
+		racing = append(racing, there.Start("-p", "RUN: touch ready; until [ -e race ]; do sleep .01; done"))
+	}
+	lab.Eventually(t, "both start", func() bool { return w.Exists("a/ready") && w.Exists("b/ready") })
+	server.Revoke()
+	w.Write("a/race", "")
+	w.Write("b/race", "")
+	for _, run := range racing {
+		t.Log(run.Result())
+	}
+	for _, there := range []*lab.World{a, b, c} {
+		there.Run("-p", "hello").OK().Says("pong")
+	}
+
+	c.Run("agents").OK().Says("signed in")
+	b.Run(append([]string{"exec", "--", agent.name}, agent.logout...)...).OK()
+	c.Run("agents").OK().Omits("signed in")
+	w.Host("grep -rl made-up-refresh ~/.local/share/agent-container/homes").Exits(1)
+}
+
+// resumeLast are each agent's arguments for going on with its last conversation, before a prompt.
+var resumeLast = map[string]string{
+	"claude": "--continue -p", "codex": "exec --skip-git-repo-check resume --last", "gemini": "--skip-trust --resume latest -p",
+	"opencode": "run --continue", "copilot": "--continue -p",
 }
 
 func TestRealAgentKeepsItsConversationsAfterUpgrade(t *testing.T) {
-	onOAuthAgents(t, func(t *testing.T, w *lab.World, agent oauthAgent) {
-		withAgent(w, agent.realAgent)
+	onAgents(t, func(t *testing.T, w *lab.World, agent realAgent, _ *fakemodel.Model) {
 		old := w.Home + "/.local/share/agent-container/homes/default/" + agent.name
 		// Claude keeps the transcripts of these two in one directory.
 		prompts := map[string]string{"x-y": "about-zebras", "x/y": "about-okapis"}
@@ -118,7 +134,7 @@ func TestRealAgentKeepsItsConversationsAfterUpgrade(t *testing.T) {
 		before := w.Tree(old)
 		for dir, prompt := range prompts {
 			model := w.Model()
-			within(w, dir).Run(slices.Concat([]string{agent.name, "--"}, agent.resume, []string{"go-on"})...).OK().Says("its 1 conversation")
+			within(w, dir).Run(slices.Concat([]string{agent.name, "--"}, flags(resumeLast[agent.name]), []string{"go-on"})...).OK().Says("has its own home")
 			for _, other := range prompts {
 				found := w.Host(`grep -rqa "$1" "$2"`, other, w.AgentHomeOf(dir, agent.name)).Code == 0
 				if heard := model.Heard(other); found != (other == prompt) || heard != found {

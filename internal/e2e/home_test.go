@@ -54,7 +54,7 @@ func TestProjectHasOneHome(t *testing.T) {
 
 	w.Cwd = w.Project
 	w.Write(w.Outside+"/tasks.toml", "[[task]]\nname = 'a'\nprompt = 'echo batch >> ~/note'\n")
-	w.Run("batch", w.Outside+"/tasks.toml").OK()
+	w.Run("batch", "run", w.Outside+"/tasks.toml").OK()
 	w.Expect(w.AgentHome("standin")+"/note", "mine\nbatch\n")
 	w.Run("clean").OK().Says(w.AgentHome("standin") + " (of " + w.Project + ")")
 
@@ -78,7 +78,7 @@ func TestAgentCannotChooseAnotherHome(t *testing.T) {
 	for _, dir := range []string{".", "a", "b", "c", w.Outside + "/x"} {
 		expectHome(w, dir, dir)
 	}
-	expectHome(w, ".", ".", "--rw-dir", ".", "--workspace-root", "link")
+	expectHome(w, ".", ".", "link", "--rw-dir", ".")
 
 	w.Sh(`echo 'rw_dirs = ["b"]' > ` + projectFile).OK()
 	expectHome(w, ".", ".")
@@ -125,6 +125,21 @@ func TestRefreshedLoginSurvivesKill(t *testing.T) {
 		run.Result()
 		w.Cwd = w.Outside
 		w.Sh("cat ~/.standin/login").OK().Prints("fresh\n")
+	})
+}
+
+func TestFirstRunAfterUpgradeIsComplete(t *testing.T) {
+	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
+		w.StandIn()
+		old := w.Home + "/.local/share/agent-container/homes/default/standin/.standin"
+		for _, name := range []string{"login", "NOTES.md", "skills/own/SKILL.md", "chats/1"} {
+			w.Write(old+"/"+name, name+"\n")
+		}
+		const look = "cd ~/.standin; head -qn1 login NOTES.md skills/own/SKILL.md; test ! -e chats"
+		w.Sh(look, "--dry-run").OK()
+		w.ExpectNo(w.AgentHome("standin"))
+		w.Sh(look).OK().Prints("login\nNOTES.md\nskills/own/SKILL.md\n").Says("has its own home", "has no [upgrade]")
+		w.Sh(look).OK().Prints("login\nNOTES.md\nskills/own/SKILL.md\n").Quiet()
 	})
 }
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/agent-container/agent-container/vendors"
 )
 
@@ -27,6 +29,18 @@ func (f fields) below(key string) (rest fields) {
 		}
 	}
 	return rest
+}
+
+// narrow drops from a JSON object the keys that no field starts with, many times faster than they could be decoded.
+func (f fields) narrow(text string) string {
+	var members []string
+	gjson.Parse(text).ForEach(func(key, value gjson.Result) bool {
+		if len(f.below(key.Str)) > 0 {
+			members = append(members, key.Raw+":"+value.Raw)
+		}
+		return true
+	})
+	return "{" + strings.Join(members, ",") + "}"
 }
 
 // pick returns what the fields select of a value, or nil. The items of a list are each selected alike.

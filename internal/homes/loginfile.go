@@ -42,6 +42,13 @@ type loginCopy struct {
 	isDamaged bool
 }
 
+func (f loginFile) limit() int64 {
+	if f.isMain {
+		return textfile.MiB
+	}
+	return maxSettings
+}
+
 func (f loginFile) isEnv() bool { return strings.HasSuffix(f.name, ".env") }
 
 func (f loginFile) decode(text string) (document object, rest string, ok bool) {
@@ -53,7 +60,7 @@ func (f loginFile) decode(text string) (document object, rest string, ok bool) {
 }
 
 func (f loginFile) read(home *os.Root) loginCopy {
-	text, saved, err := readFile(home, f.name)
+	text, saved, err := readFile(home, f.name, f.limit())
 	if errors.Is(err, fs.ErrNotExist) {
 		return loginCopy{}
 	}
@@ -61,6 +68,9 @@ func (f loginFile) read(home *os.Root) loginCopy {
 		return loginCopy{isDamaged: true}
 	}
 	if len(f.fields) > 0 {
+		if !f.isMain && gjson.Valid(text) {
+			text = f.fields.narrow(text)
+		}
 		document, _, ok := f.decode(text)
 		picked := f.fields.pick(document)
 		if picked == nil {
@@ -78,7 +88,7 @@ func (f loginFile) read(home *os.Root) loginCopy {
 // write gives a home the login, or takes it away, and keeps whatever else the file holds.
 func (f loginFile) write(home *os.Root, content string) error {
 	if len(f.fields) > 0 {
-		text, _, _ := readFile(home, f.name)
+		text, _, _ := readFile(home, f.name, f.limit())
 		document, rest, ok := f.decode(text)
 		if !ok {
 			document, rest = object{}, ""
@@ -125,13 +135,13 @@ func openFile(root *os.Root, name string) (*os.File, fs.FileInfo, error) {
 	return file, info, nil
 }
 
-func readFile(root *os.Root, name string) (text string, saved time.Time, err error) {
+func readFile(root *os.Root, name string, limit int64) (text string, saved time.Time, err error) {
 	file, info, err := openFile(root, name)
 	if err != nil {
 		return "", saved, err
 	}
 	defer file.Close()
-	text, err = textfile.Decode(name, file, maxSettings)
+	text, err = textfile.Decode(name, file, limit)
 	return text, info.ModTime(), err
 }
 

@@ -33,9 +33,8 @@ var toolsAndSettings = []string{
 
 // selection is what one project gets of the old home.
 type selection struct {
-	entries       []entry
-	filters       map[string]filter
-	conversations int
+	entries []entry
+	filters map[string]filter
 
 	home     Home
 	declared vendors.Upgrade
@@ -134,7 +133,6 @@ func (s *selection) findConversations(old *os.Root, all []entry) {
 			if !s.owns(cwd) {
 				continue
 			}
-			s.conversations++
 			s.owned[e.name], s.ids[id] = true, id != ""
 			dir, _ := filepath.Rel(s.state, filepath.Dir(e.name))
 			for _, name := range declared.With {

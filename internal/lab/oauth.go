@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"bytes"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -19,6 +20,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/klauspost/compress/zstd"
 
 	"github.com/agent-container/agent-container/internal/lab/fakemodel"
 )
@@ -97,6 +100,11 @@ func (o *OAuth) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case path == "/v1/messages", strings.HasSuffix(path, "/codex/responses"):
 		if isValid {
 			r.Header.Set("Authorization", "Bearer "+o.model.Key)
+		}
+		if r.Header.Get("Content-Encoding") == "zstd" {
+			packed, _ := io.ReadAll(r.Body)
+			body, _ := zstd.DecodeTo(nil, packed)
+			r.Body = io.NopCloser(bytes.NewReader(body))
 		}
 		r.URL.Path = strings.Replace(path, "/backend-api/codex", "/v1", 1)
 		o.model.ServeHTTP(w, r)

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/homes"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/vendors"
@@ -33,7 +34,8 @@ func newWorld(t *testing.T) *world {
 
 func (w *world) expand(text string) string {
 	home := w.root + "/home"
-	return strings.NewReplacer("$H", home, "$P", home+"/code/worktrees/feat", "$A", home+"/.data/ac/homes/default/claude").Replace(text)
+	project := home + "/code/worktrees/feat"
+	return strings.NewReplacer("$H", home, "$P", project, "$A", homes.In(home+"/.data/ac").Own(project, "claude")).Replace(text)
 }
 
 func gitDirectory(dir, settings string) []string {

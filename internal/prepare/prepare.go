@@ -59,12 +59,6 @@ func Run(ctx context.Context, approved *approval.Approved, con console.Console) 
 	if err != nil {
 		return Ready{}, err
 	}
-	if approved, err = f.home(ctx); err != nil {
-		return Ready{}, err
-	}
-	if p, err = approved.Plan(); err != nil {
-		return Ready{}, err
-	}
 	for _, note := range Notes(p, approved.Task(), approved.Config(), f.runtime.Engine.Kind) {
 		con.Say("%s", note)
 	}
@@ -77,6 +71,12 @@ func Run(ctx context.Context, approved *approval.Approved, con console.Console) 
 		if s.Assets.Agent, err = f.Agent(ctx, agent, s.Assets.Image, false); err != nil {
 			return Ready{}, err
 		}
+	}
+	if approved, err = f.home(ctx, s.Assets); err != nil {
+		return Ready{}, err
+	}
+	if p, err = approved.Plan(); err != nil {
+		return Ready{}, err
 	}
 	for _, step := range p.Setup {
 		if err := f.setUp(ctx, step, s.Assets); err != nil {
@@ -100,20 +100,9 @@ func Load(ctx context.Context, s spec.Spec, facts host.Facts, con console.Consol
 	}
 	f, err := NewFetcher(ctx, approved, con)
 	if err == nil {
-		approved, err = f.home(ctx)
+		approved, err = f.home(ctx, s.Assets)
 	}
 	return Ready{Spec: s, Approved: approved, Runtime: f.runtime}, err
-}
-
-// home makes the project's home from that of an earlier release, if need be, and returns the approval to go on with.
-func (f Fetcher) home(ctx context.Context) (*approval.Approved, error) {
-	home := f.approved.Home()
-	home.Record()
-	upgraded, err := home.Upgrade(ctx, f.console)
-	if upgraded { // the plan depends on what the home holds
-		return f.approved.Afresh(), nil
-	}
-	return f.approved, f.runtime.ExplainData(err)
 }
 
 // Notes are what the user should know before the run.
