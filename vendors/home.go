@@ -24,6 +24,8 @@ type Login struct {
 	Also map[string][]string `toml:"also"`
 	// Expires is the gjson path of the expiry, in milliseconds or as a JWT, of a login whose refresh token works once.
 	Expires string `toml:"expires"`
+	// LockDir is a directory that the agent makes for as long as it refreshes.
+	LockDir string `toml:"lock_dir"`
 	// Rejected is text that the fields hold, as compact JSON, after a refresh has failed.
 	Rejected string `toml:"rejected"`
 	// Seeds make the agent use a login that was made in another home.
@@ -104,6 +106,9 @@ type Database struct {
 func (v *Vendor) validateHome() error {
 	var problems []error
 	names := slices.Concat(slices.Collect(maps.Keys(v.Login.Also)), slices.Collect(maps.Keys(v.Login.Seeds)))
+	if v.Login.LockDir != "" {
+		names = append(names, v.Login.LockDir)
+	}
 	fields := slices.Clone(v.Login.Fields)
 	for name, also := range v.Login.Also {
 		if fields = append(fields, also...); len(also) == 0 {
@@ -132,7 +137,7 @@ func (v *Vendor) validateHome() error {
 	}
 	for _, name := range names {
 		if !filepath.IsLocal(name) || !doublestar.ValidatePattern(name) {
-			problems = append(problems, fmt.Errorf("%q: write a relative path or pattern with no ..", name))
+			problems = append(problems, fmt.Errorf("%q: write a path or pattern that stays inside the folder", name))
 		}
 	}
 	return errors.Join(problems...)

@@ -229,6 +229,7 @@ func TestLoginGetsBrowserCallback(t *testing.T) {
 		run := w.Start("login", "standin", "--image", lab.Image(t, "base", "node"))
 		lab.Eventually(t, "the callback arrives", func() bool { return get("http://localhost:"+port+"/callback?code=abc") == "welcome" })
 		run.Result().OK().Says(fmt.Sprintf("ssh -N -L %[1]s:127.0.0.1:%[1]s ", port))
+		within(w, w.Project).Sh("true").OK()
 		w.Expect(w.AgentHome("standin")+"/.standin/login", "/callback?code=abc")
 		w.Run("agents").OK().Says("signed in")
 	})

@@ -16,11 +16,13 @@ type oauthAgent struct {
 	// login has places for an access token that has expired, and a refresh token.
 	file, login string
 	logout      []string
+	// locksRefresh is false for an agent of which two can refresh at once even in one home.
+	locksRefresh bool
 }
 
 var oauthAgents = []oauthAgent{
 	{
-		realAgent: realAgents[0], file: ".claude/.credentials.json", logout: flags("auth logout"),
+		realAgent: realAgents[0], file: ".claude/.credentials.json", logout: flags("auth logout"), locksRefresh: true,
 		login: `{"claudeAiOauth":{"accessToken":%q,"refreshToken":%q,"expiresAt":1000,"scopes":["user:inference","user:profile"],"subscriptionType":"max"}}`,
 	},
 	{
@@ -94,18 +96,31 @@ func (agent oauthAgent) sharesOneLogin(t *testing.T, w *lab.World) {
 	b.Run("-p", "hello").OK().Says("pong")
 	expectRefreshes(4)
 
-	// Two conversations need a refresh at the same moment. One may lose a request, but the login is not lost.
-	var racing []*lab.Process
-	for _, there := range []*lab.World{a, b} {
-		racing = append(racing, there.Start("-p", "RUN: touch ready; until [ -e race ]; do sleep .01; done"))
+	// Two conversations come to need a refresh.
+	race := func(name string, between func()) (first, second lab.Result) {
+		prompt := fmt.Sprintf("RUN: touch %[1]s-ready; until [ -e %[1]s ]; do sleep .01; done", name)
+		one, two := a.Start("-p", prompt), b.Start("-p", prompt)
+		lab.Eventually(t, "both start", func() bool { return w.Exists("a/"+name+"-ready") && w.Exists("b/"+name+"-ready") })
+		server.Revoke()
+		refreshes, _ := server.Counts()
+		expire(refreshes)
+		w.Write("a/"+name, "")
+		between()
+		w.Write("b/"+name, "")
+		return one.Result(), two.Result()
 	}
-	lab.Eventually(t, "both start", func() bool { return w.Exists("a/ready") && w.Exists("b/ready") })
-	server.Revoke()
-	w.Write("a/race", "")
-	w.Write("b/race", "")
-	for _, run := range racing {
-		t.Log(run.Result())
+	if agent.locksRefresh {
+		first, second := race("overlapping", func() {
+			lab.Eventually(t, "the first refreshes", server.Refreshing.Load)
+			time.Sleep(lab.RefreshTime / 3)
+		})
+		first.OK().Says("DONE")
+		second.OK().Says("DONE")
+		expectRefreshes(5)
 	}
+
+	// In the very same instant, one may lose its request. The login is not lost.
+	race("together", func() {})
 	for _, there := range []*lab.World{a, b, c} {
 		there.Run("-p", "hello").OK().Says("pong")
 	}

@@ -79,16 +79,16 @@ func (c copier) copy(ctx context.Context, entries []entry, filters map[string]fi
 			if err := c.to.MkdirAll(filepath.Dir(e.name), 0o700); err != nil {
 				return err
 			}
-			switch e.kind {
-			case fs.ModeDir:
+			switch {
+			case e.kind.IsDir():
 				return c.to.MkdirAll(e.name, 0o700)
-			case fs.ModeSymlink:
+			case e.kind == fs.ModeSymlink:
 				target, err := c.from.Readlink(e.name)
 				if err != nil {
 					return unlessOutOfReach(err)
 				}
 				return c.to.Symlink(target, e.name)
-			case 0:
+			case e.kind.IsRegular():
 				return c.copyFile(e.name, filters[e.name], bytes)
 			}
 			return nil // a socket or a pipe

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -20,8 +21,8 @@ const (
 	glanceEvery = 25 * time.Millisecond
 	// syncEvery is how often the other homes in use are read, for a run whose launcher is gone or suspended.
 	syncEvery = 2 * time.Second
-	// dueWithin is how long before its expiry an agent refreshes a login.
-	dueWithin = 5 * time.Minute
+	// dueWithin covers the five minutes before its expiry in which an agent refreshes a login, and the time until the next sync.
+	dueWithin = 5*time.Minute + 2*syncEvery
 	// turnLength is how long a run has to refresh a login that is due, before the others start too.
 	turnLength = 30 * time.Second
 	// lockPatience outlasts a lock that was abandoned on another node.
@@ -131,7 +132,7 @@ func (l *Login) watch(ctx context.Context, refreshed func()) {
 	main := l.files()[:1]
 	path := filepath.Join(l.base, l.own, main[0].name)
 	last, _ := os.Lstat(path)
-	synced := time.Now()
+	synced, rivals, wasHeld := time.Now(), l.rivals(), false
 	ticker := time.NewTicker(glanceEvery)
 	defer ticker.Stop()
 	for {
@@ -140,6 +141,11 @@ func (l *Login) watch(ctx context.Context, refreshed func()) {
 			return
 		case <-ticker.C:
 		}
+		isHeld := len(rivals) > 0 && l.isRefreshing()
+		if isHeld && !wasHeld {
+			l.extendLock(ctx, rivals)
+		}
+		wasHeld = isHeld
 		info, _ := os.Lstat(path)
 		if isUnchanged(last, info) && time.Since(synced) < syncEvery {
 			continue
@@ -149,7 +155,17 @@ func (l *Login) watch(ctx context.Context, refreshed func()) {
 		if l.sync(ctx, main, running) == nil && !l.isDue() {
 			refreshed()
 		}
+		rivals = l.rivals()
 	}
+}
+
+// rivals lists the other projects' homes whose agents may refresh at any moment. It is mostly empty, which spares the file server.
+func (l *Login) rivals() []string {
+	others := slices.DeleteFunc(l.inUse(), func(home string) bool { return home == l.own || home == l.old })
+	if len(others) == 0 || l.vendor.Login.LockDir == "" || !l.isDue() {
+		return nil
+	}
+	return others
 }
 
 func isUnchanged(before, after fs.FileInfo) bool {

@@ -19,6 +19,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/klauspost/compress/zstd"
@@ -26,10 +27,15 @@ import (
 	"github.com/agent-container/agent-container/internal/lab/fakemodel"
 )
 
+// RefreshTime is how long a refresh takes. It is long, so that two that could overlap do.
+const RefreshTime = 3 * time.Second
+
 // OAuth stands in for the vendors' hosts: a token server whose refresh tokens work once, and the scripted model behind it.
 type OAuth struct {
 	// Address is where it serves HTTPS, on loopback.
 	Address string
+	// Refreshing is set while a request for a token waits for its answer.
+	Refreshing atomic.Bool
 
 	model *fakemodel.Model
 	mu    sync.Mutex
@@ -118,7 +124,9 @@ func (o *OAuth) refresh(w http.ResponseWriter, r *http.Request) {
 		Token string `json:"refresh_token"`
 	}
 	_ = json.NewDecoder(r.Body).Decode(&request)
-	time.Sleep(time.Second) // so that runs that start together would overlap
+	o.Refreshing.Store(true)
+	defer o.Refreshing.Store(false)
+	time.Sleep(RefreshTime)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if request.Token != RefreshToken(o.refreshes) {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -18,6 +19,8 @@ import (
 // world is a user's home, with a project in a directory that git could take for a worktree's record.
 // In the names and contents of its files, $H is the home, $P the project and $A the agent's home.
 type world struct {
+	// top is the work tree around the project, if it has one.
+	top     string
 	root    string
 	catalog vendors.Catalog
 	flags   config.Settings
@@ -35,7 +38,7 @@ func newWorld(t *testing.T) *world {
 func (w *world) expand(text string) string {
 	home := w.root + "/home"
 	project := home + "/code/worktrees/feat"
-	return strings.NewReplacer("$H", home, "$P", project, "$A", homes.In(home+"/.data/ac").Own(project, "claude")).Replace(text)
+	return strings.NewReplacer("$H", home, "$P", project, "$A", homes.In(home+"/.data/ac").Own(cmp.Or(w.top, project), "claude")).Replace(text)
 }
 
 func gitDirectory(dir, settings string) []string {
@@ -100,7 +103,10 @@ func files(names ...string) func(*config.Settings) []string {
 
 // reset lays the world out afresh. "a=text" is a file, and "a>b" a link.
 func (w *world) reset(layout string, chosen []string) error {
-	w.flags = config.Settings{Agent: "claude"}
+	w.flags, w.top = config.Settings{Agent: "claude"}, ""
+	if layout == "subdirectory" {
+		w.top = w.expand("$H/code")
+	}
 	entries := slices.Concat(everyWorld, gitLayouts[layout])
 	for _, name := range chosen {
 		entries = append(entries, choices[name](&w.flags)...)
