@@ -95,13 +95,13 @@ func (g Git) Gitlinks(gitDir, index string) ([]string, error) {
 // Tracked lists the regular files in the index.
 func (g Git) Tracked(gitDir string) ([]string, error) { return g.indexed(gitDir, "", syscall.S_IFREG) }
 
-// indexed goes by the type bits of a mode alone, as git does.
+// indexed goes by the type bits of a mode alone, as git does. Type 0 takes every entry.
 func (g Git) indexed(gitDir, index string, fileType uint64) (paths []string, err error) {
 	output, err := g.run(invocation{gitDir: gitDir, index: index}, "-c", "core.fsmonitor=", "ls-files", "--stage", "-z")
 	for entry := range strings.SplitSeq(output, "\x00") {
 		digits, _, _ := strings.Cut(entry, " ")
 		mode, _ := strconv.ParseUint(digits, 8, 32)
-		if _, path, _ := strings.Cut(entry, "\t"); mode&syscall.S_IFMT == fileType {
+		if _, path, _ := strings.Cut(entry, "\t"); fileType == 0 || mode&syscall.S_IFMT == fileType {
 			paths = append(paths, path)
 		}
 	}

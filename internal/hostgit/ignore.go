@@ -10,7 +10,7 @@ import (
 
 // Indexed lists every path in an index file, links and submodules too. If index is empty it is the repository's own.
 func (g Git) Indexed(gitDir, index string) ([]string, error) {
-	paths, err := g.indexed(gitDir, index, "")
+	paths, err := g.indexed(gitDir, index, 0)
 	return slices.DeleteFunc(paths, func(path string) bool { return path == "" }), err
 }
 
