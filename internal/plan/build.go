@@ -38,7 +38,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	}
 	project := newProject(request, resolved, links)
 	dirs := workCopy.limitViews(project.views(cfg, links), project.workspace)
-	base := combine(launcherMounts(), image, dirs, planHome(request, home))
+	base := combine(launcherMounts(), image, dirs, planHome(request, home, links))
 	inherited := inheritTools(request, resolved.agentWritten, visibleIn(base.views), links)
 	// Inherited tools come first, so that the agent's own variables and PATH entry win.
 	mounted := combine(inherited, base, planToolbox(request, home, links))
@@ -110,6 +110,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	p.GitDir, p.GitTop = repos.primary.gitDir, repos.primary.top
 	p.Watches, p.MountPoints, p.CopySource = workCopy.limitWatches(limits.watches, home), workCopy.ownMountPoints(p.MountPoints), copySource
 	p.Hidden, p.linkTargets = hiddenPaths.watch.shownBy(table.mounts), hiddenPaths.linkTargets
+	p.Login, p.MayRefresh = home.login, keys.usesLogin && !request.Task.Exec && !request.Task.Login
 	p.Secrets = secrets(request, listed)
 	p.Stop = keys.stop
 	p.UsesLogin, p.SignInHint, p.NeedsTerminal = keys.usesLogin, keys.signInHint, run.needsTerminal

@@ -34,8 +34,8 @@ func planKeys(request Request, home agentHome, listed map[string]string) (out ke
 	signedIn := false
 	if agent != nil {
 		keys = slices.Clone(agent.Keys)
-		signedIn = agent.SignedIn(home.hostPath(agent.State))
 		provider = chooseProvider(agent, request.Host.Env, listed)
+		signedIn = home.signedIn(agent)
 	}
 	own := len(keys)
 	keys = append(keys, request.Catalog.ForOtherAgents()...)
@@ -63,6 +63,9 @@ func planKeys(request Request, home agentHome, listed map[string]string) (out ke
 		out.args = append(out.args, args...)
 	}
 	out.usesLogin = signedIn && len(passed) == 0 && !provider.elsewhere
+	if out.usesLogin && home.login != nil {
+		out.seeds = append(out.seeds, home.seeds(agent, agent.Login.Seeds)...)
+	}
 	if agent == nil || task.Login {
 		return out, nil
 	}

@@ -72,6 +72,12 @@ func Run(ctx context.Context, approved *approval.Approved, con console.Console) 
 			return Ready{}, err
 		}
 	}
+	if approved, err = f.home(ctx, s.Assets); err != nil {
+		return Ready{}, err
+	}
+	if p, err = approved.Plan(); err != nil {
+		return Ready{}, err
+	}
 	for _, step := range p.Setup {
 		if err := f.setUp(ctx, step, s.Assets); err != nil {
 			con.Say("could not %s: %v", step.Name, err) // the next run tries again
@@ -93,6 +99,9 @@ func Load(ctx context.Context, s spec.Spec, facts host.Facts, con console.Consol
 		}
 	}
 	f, err := NewFetcher(ctx, approved, con)
+	if err == nil {
+		approved, err = f.home(ctx, s.Assets)
+	}
 	return Ready{Spec: s, Approved: approved, Runtime: f.runtime}, err
 }
 

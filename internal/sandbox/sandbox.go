@@ -75,6 +75,7 @@ func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, att
 	if err != nil {
 		return Outcome{}, err
 	}
+	defer r.shareLogin(ctx, p)()
 	checks, err := audit.Begin(p.Git, p.Watches)
 	if err != nil {
 		return Outcome{}, err
