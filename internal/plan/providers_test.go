@@ -39,7 +39,7 @@ func TestProviderAndKeyFollowTheBareAgent(t *testing.T) {
 	} {
 		const login = "home/.data/ac/homes/default/claude/.claude/.credentials.json"
 		f := newFixture(t, login)
-		if c.signedIn && os.WriteFile(f.root+"/"+login, []byte("claudeAiOauth"), 0o600) != nil {
+		if c.signedIn && os.WriteFile(f.root+"/"+login, []byte(`{"claudeAiOauth": {"accessToken": "made-up"}}`), 0o600) != nil {
 			t.Fatal("cannot sign in")
 		}
 		for variable := range strings.FieldsSeq(c.exported) {
