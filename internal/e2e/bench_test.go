@@ -71,14 +71,20 @@ func project(b *testing.B, engine string) *lab.World {
 	return w
 }
 
-// watchMemory runs the product, and returns the launcher's peak in MB.
+// watchMemory is measureMemory for a command that must succeed.
 func watchMemory(w *lab.World, args ...string) (peak float64, result lab.Result) {
+	peak, result = measureMemory(w, args...)
+	return peak, result.OK()
+}
+
+// measureMemory runs the product, and returns the launcher's peak in MB.
+func measureMemory(w *lab.World, args ...string) (peak float64, result lab.Result) {
 	run, done := w.Start(args...), make(chan lab.Result)
 	go func() { done <- run.Result() }()
 	for {
 		select {
 		case result = <-done:
-			return peak, result.OK()
+			return peak, result
 		case <-time.After(20 * time.Millisecond):
 			peak = max(peak, peakMemory(run.Process.Pid))
 		}
