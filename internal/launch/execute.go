@@ -14,6 +14,7 @@ import (
 	"github.com/agent-container/agent-container/internal/prepare"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/sandbox"
+	"github.com/agent-container/agent-container/internal/scan"
 )
 
 // ErrTimeout means that the command or its check ran past Spec.Timeout.
@@ -93,14 +94,31 @@ func (e *execution) try(ctx context.Context, approved *approval.Approved, exited
 		defer cancel()
 	}
 
+	walk, err := scan.Begin(ctx, p.Scanned)
+	if err != nil {
+		return err
+	}
+	defer walk.Close()
+
 	streams := connect(approved, e.ready.Spec.Output, p, e.record, e.terminal)
 	streams.Overlays = overlays
-	streams.Starting = func(scratch string, checks *audit.Audit) {
-		needed.Scratch = scratch
+	began := false
+	streams.Starting = func(scratch string, checks *audit.Audit) error {
+		walk.Wait()
+		if err := e.beforeCommand(ctx, p, walk); err != nil {
+			return err
+		}
+		began, needed.Scratch = true, scratch
+		needed.Scan, _ = walk.Save(e.record.ScanPath()) // without the records, the checks go by change times
 		e.watchdog.arm(needed, checks)
+		return nil
 	}
 	outcome, err := e.ready.Runtime.Run(ctx, p, e.ready.Spec.Assets, streams.Attachment)
 	e.report = append(e.report, exitReport(outcome)...)
+	if began {
+		walk.Finish(context.WithoutCancel(ctx))
+		e.report = append(e.report, afterCommand(e.record, p.Git, walk)...)
+	}
 	ended := err == nil
 	if ended {
 		outcome.ExitCode, err = streams.finish(outcome.ExitCode)

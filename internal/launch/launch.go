@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"runtime/debug"
 	"strings"
@@ -107,7 +106,7 @@ func Run(ctx context.Context, ready prepare.Ready, record *runs.Run, terminal *c
 		con.Say("the end of this run could not be stored: %v", ready.Runtime.ExplainData(unsaved))
 	}
 	if !errors.Is(err, session.ErrNotGone) {
-		_ = os.Remove(record.RecoveryPath())
+		record.DropRecovery()
 	}
 	// After a hang-up or a cancelled job, a write can succeed and still reach nobody.
 	if tell(con, report) && (len(report) == 0 || terminal == nil || ctx.Err() == nil) {

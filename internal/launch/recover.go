@@ -24,6 +24,7 @@ import (
 	"github.com/agent-container/agent-container/internal/prepare"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/sandbox"
+	"github.com/agent-container/agent-container/internal/scan"
 	"github.com/agent-container/agent-container/internal/workcopy"
 )
 
@@ -35,6 +36,7 @@ type recovery struct {
 	Engine, CacheDir, Scratch string
 	AgentWritten              []string
 	Checks                    []byte
+	Scan                      scan.Saved
 	// Copy is the run's copyPlace, if it has one. While it is Unsaved, all in it but MountPoints is the agent's work.
 	Copy        string
 	Unsaved     bool
@@ -102,7 +104,7 @@ func (r Recoverer) Finish(ctx context.Context, record *runs.Run) error {
 	if err := record.End(status, report); err != nil {
 		return err
 	}
-	_ = os.Remove(record.RecoveryPath())
+	record.DropRecovery()
 	if !record.HasReport {
 		record.Close()
 	}
@@ -134,11 +136,18 @@ func (r Recoverer) check(ctx context.Context, record *runs.Run) (report []string
 		}
 		report = rescueWork(needed, record)
 	}
-	checks, err := audit.Load(bytes.NewReader(needed.Checks), hostgit.Git{Programs: programs})
+	git := hostgit.Git{Programs: programs}
+	checks, err := audit.Load(bytes.NewReader(needed.Checks), git)
 	if err != nil {
 		return report, err
 	}
-	return append(exitReport(sandbox.Outcome{Checks: checks.End()}), report...), nil
+	report = append(exitReport(sandbox.Outcome{Checks: checks.End()}), report...)
+	walk := scan.Load(needed.Scan)
+	defer walk.Close()
+	if walk.Finish(ctx); ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return append(report, afterCommand(record, git, walk)...), nil
 }
 
 // rescueWork saves what the agent did in its copy since the last checkpoint, and removes the copy.

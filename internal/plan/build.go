@@ -110,6 +110,9 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	p.GitDir, p.GitTop = repos.primary.gitDir, repos.primary.top
 	p.Watches, p.MountPoints, p.CopySource = workCopy.limitWatches(limits.watches, home), workCopy.ownMountPoints(p.MountPoints), copySource
 	p.Hidden, p.linkTargets = hiddenPaths.watch.shownBy(table.mounts), hiddenPaths.linkTargets
+	if workCopy.Dir == "" { // a copy is checked when it is applied
+		p.Scanned = scanRoots(table.mounts, project.entries().resolved(), home)
+	}
 	p.Login, p.MayRefresh = home.login, keys.usesLogin && !request.Task.Exec && !request.Task.Login
 	p.Secrets = secrets(request, listed)
 	p.Stop = keys.stop

@@ -14,6 +14,7 @@ import (
 	"github.com/agent-container/agent-container/internal/homes"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/hostgit"
+	"github.com/agent-container/agent-container/internal/scan"
 	"github.com/agent-container/agent-container/vendors"
 )
 
@@ -76,6 +77,8 @@ type Plan struct {
 	GitDir, GitTop string
 	Watches        []audit.Watch
 	Hidden         Hidden
+	// Scanned are the directories to walk before and after the command.
+	Scanned []scan.Root
 
 	// CopySource is set if the request has a Copy.
 	CopySource CopySource

@@ -142,6 +142,15 @@ func (r *Run) OutputPath() string { return filepath.Join(r.Dir, "output") }
 // RecoveryPath exists from just before the command starts until the exit checks are made.
 func (r *Run) RecoveryPath() string { return filepath.Join(r.Dir, "recovery") }
 
+// ScanPath is the record of the writable directories before the command. It goes with the recovery file.
+func (r *Run) ScanPath() string { return filepath.Join(r.Dir, "scan") }
+
+// DropRecovery removes what only the exit checks needed.
+func (r *Run) DropRecovery() {
+	_ = os.Remove(r.RecoveryPath())
+	_ = os.Remove(r.ScanPath())
+}
+
 // Save writes the state.
 func (r *Run) Save() error { return jsonfile.WriteUnsynced(r.statePath(), r.State) }
 

@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,8 +48,8 @@ type Attachment struct {
 	Abandon func()
 	// Overlays go into the plan's copy of the workspace.
 	Overlays []backend.Overlay
-	// Starting, if set, is called while the engine starts. The command waits for it.
-	Starting func(scratch string, checks *audit.Audit)
+	// Starting, if set, is called while the engine starts. The command waits for it, and an error prevents the command.
+	Starting func(scratch string, checks *audit.Audit) error
 }
 
 // Outcome is how a sandbox ended, and what it left.
@@ -80,13 +81,14 @@ func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, att
 	if err != nil {
 		return Outcome{}, err
 	}
+	var prevented error
 	start := func(ctx context.Context, container backend.Spec) (backend.Container, error) {
 		var beside sync.WaitGroup
 		defer beside.Wait()
 		beside.Go(func() {
 			checks.Wait()
 			if attached.Starting != nil {
-				attached.Starting(container.Scratch, checks)
+				prevented = attached.Starting(container.Scratch, checks)
 			}
 		})
 		container.Overlays = attached.Overlays
@@ -97,7 +99,7 @@ func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, att
 	run.Ready = func() error {
 		err := checkOverlays()
 		began = err == nil
-		return err
+		return cmp.Or(err, prevented)
 	}
 	hidden := uncovered.Begin(p.Hidden)
 	run.Warnings = hidden.Warnings

@@ -1,0 +1,22 @@
+package launch
+
+import (
+	"context"
+
+	"github.com/agent-container/agent-container/internal/hostgit"
+	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/runs"
+	"github.com/agent-container/agent-container/internal/scan"
+)
+
+// beforeCommand is called once for a command, while the engine starts. The plan is final, and every
+// Before record is set. The command waits for it, and an error prevents the command.
+func (e *execution) beforeCommand(_ context.Context, _ *plan.Plan, _ *scan.Scan) error {
+	return nil
+}
+
+// afterCommand is called once the container is gone, by the launcher or by whoever finishes a killed
+// run, and so perhaps twice. Every After record is set. It returns lines for the exit report.
+func afterCommand(_ *runs.Run, _ hostgit.Git, _ *scan.Scan) (report []string) {
+	return report
+}
