@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -80,7 +81,7 @@ func (c *Config) grant(d setting, value string) (grant Grant, needed bool) {
 	grant = newGrant(d.asks+" "+d.withoutSecret(resolved), d.key, resolved)
 	switch d.trust {
 	case "approve":
-		return grant, !slices.Contains(d.get(&c.base), value) && (!d.isSwitch() || value == "true")
+		return grant, !slices.Contains(d.get(&c.base), value) && (!d.isSwitch() || value != cmp.Or(d.base, "false"))
 	case "outside":
 		grant.broader = broaderDirs(d, value, path)
 		if path == "" || !c.ownedByProject(path) {

@@ -57,7 +57,7 @@ func TestSettingsReferenceMatchesCode(t *testing.T) {
 	}
 	approval := map[string][]string{
 		"harmless": {"never"}, "pin": {"if pinned"}, "outside": {"if outside"}, "mode": {"if looser"}, "restriction": {"if removed"},
-		"approve": {"always", "if on"}, "content": {"always"}, "sequence": {"always"},
+		"approve": {"always", "if on", "if off"}, "content": {"always"}, "sequence": {"always"},
 	}
 	for field := range reflect.TypeFor[config.Settings]().Fields() {
 		row := rows[field.Tag.Get("key")]

@@ -89,6 +89,9 @@ func (w *SetWriter) Has(hash Hash) bool {
 	return held
 }
 
+// Count is the number of contents.
+func (w *SetWriter) Count() int { return len(w.pack.index) }
+
 // Cost is the disk space that a stored content takes.
 func (w *SetWriter) Cost(hash Hash) int64 { return w.pack.index[hash].stored }
 
@@ -173,7 +176,19 @@ func (w *SetWriter) Commit(changes []Change, leftOut []LeftOut) error {
 	if err := w.keepOnly(changes); err != nil {
 		return err
 	}
-	set := &Set{Changes: changes, LeftOut: leftOut, pack: w.pack}
+	return w.publishAndCompact(&Set{Changes: changes, LeftOut: leftOut, pack: w.pack})
+}
+
+// CommitOnly is CommitContents that forgets the contents that are not used.
+func (w *SetWriter) CommitOnly(used func(Hash) bool) error {
+	if err := w.Sync(); err != nil {
+		return err
+	}
+	maps.DeleteFunc(w.pack.index, func(hash Hash, _ extent) bool { return !used(hash) })
+	return w.publishAndCompact(&Set{pack: w.pack})
+}
+
+func (w *SetWriter) publishAndCompact(set *Set) error {
 	if err := w.publish(set); err != nil || !w.pack.wasteful() {
 		return err
 	}

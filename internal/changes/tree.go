@@ -153,6 +153,15 @@ func infoOf(name string, stat *unix.Stat_t) Info {
 	}
 }
 
+// Chmod sets the permission bits of anything but a link.
+func (c *Cursor) Chmod(file string, mode fs.FileMode) error {
+	dir, name, err := c.Parent(file)
+	if err != nil {
+		return err
+	}
+	return chmodAt(dir, name, mode)
+}
+
 // File is an open regular file, or the target of a link. It ends at Size even if the file grows.
 type File struct {
 	Info Info
@@ -195,6 +204,20 @@ func (c *Cursor) Open(file string) (*File, error) {
 	}
 	opened := os.NewFile(uintptr(fd), file)
 	return &File{Info: infoOf(name, &stat), SectionReader: io.NewSectionReader(opened, 0, stat.Size), OS: opened}, nil
+}
+
+// Text reads a file such as .gitignore. It returns "" for a link or an unreadable file, which git passes over too.
+func (c *Cursor) Text(path string, limit int64) string {
+	file, err := c.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	if !file.Info.Mode.IsRegular() || file.Size() > limit {
+		return ""
+	}
+	text, _ := io.ReadAll(file)
+	return string(text)
 }
 
 func openLink(dir int, name string) (*File, error) {

@@ -24,5 +24,9 @@ func chmodAt(dir int, name string, mode fs.FileMode) error {
 	if stat.Mode&unix.S_IFMT == unix.S_IFLNK {
 		return unix.ELOOP
 	}
-	return unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), uint32(mode.Perm()))
+	bits := uint32(mode.Perm())
+	if stat.Mode&unix.S_IFMT == unix.S_IFDIR { // a group's shared directory relies on these
+		bits |= stat.Mode & (unix.S_ISGID | unix.S_ISVTX)
+	}
+	return unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), bits)
 }

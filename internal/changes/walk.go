@@ -60,7 +60,7 @@ func (t *Tree) Walk(ctx context.Context, options WalkOptions) *Record {
 		queue = append(queue, dir)
 	}
 	for _, dir := range queue {
-		record.Uncovered = append(record.Uncovered, LeftOut{dir, "time ran out"})
+		record.Uncovered = append(record.Uncovered, LeftOut{dir, TimeRanOut})
 	}
 	slices.SortFunc(record.Uncovered, func(a, b LeftOut) int { return strings.Compare(a.Path, b.Path) })
 	return record
@@ -105,3 +105,6 @@ func (r *Record) add(result listed, filter func(string, []Info) []Info) (dirs []
 
 // Vanished is the Reason for a path that went away between being listed and being read.
 const Vanished = "it was moved or removed while it was read"
+
+// TimeRanOut is the Reason for a directory that a walk did not reach.
+const TimeRanOut = "time ran out"

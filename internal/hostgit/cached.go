@@ -32,11 +32,16 @@ func stamp(path string) string {
 	return fmt.Sprint(stat.Ino, stat.Size, stat.Ctim)
 }
 
-// recall spares a repeat run from starting git. Only the keys that planning reads are kept, so no credential is.
+var keptKeys = []string{
+	"user.name", "user.email", "core.hookspath", "core.fsmonitor", "core.worktree",
+	"core.excludesfile", "core.attributesfile", "core.ignorecase", "core.autocrlf", "extensions.objectformat",
+}
+
+// recall spares a repeat run from starting git. Only the keys that a run reads are kept, so no credential is.
 func (g Git) recall(key string, files []string, ask func() ([]Setting, error)) ([]Setting, error) {
 	program, _ := g.Programs.Find("git")
 	files = append(files, program)
-	path := filepath.Join(g.CacheDir, "git-"+paths.Digest(program, key))
+	path := filepath.Join(g.CacheDir, "git-"+paths.Digest(program, key, fmt.Sprint(keptKeys)))
 	var m cachedAnswer
 	if content, err := os.ReadFile(path); g.CacheDir != "" && err == nil && json.Unmarshal(content, &m) == nil &&
 		!slices.ContainsFunc(slices.Collect(maps.Keys(m.Stamps)), func(file string) bool { return stamp(file) != m.Stamps[file] }) {
@@ -56,7 +61,7 @@ func (g Git) recall(key string, files []string, ask func() ([]Setting, error)) (
 				m.Stamps[file] = stamp(file)
 			}
 		}
-		if strings.HasSuffix(setting.Key, ".path") || slices.Contains([]string{"user.name", "user.email", "core.hookspath", "core.fsmonitor", "core.worktree"}, setting.Key) {
+		if strings.HasSuffix(setting.Key, ".path") || slices.Contains(keptKeys, setting.Key) {
 			m.Settings = append(m.Settings, setting)
 		}
 	}
@@ -66,7 +71,7 @@ func (g Git) recall(key string, files []string, ask func() ([]Setting, error)) (
 	return m.Settings, nil
 }
 
-// Settings lists the identity, and the settings that name programs or files, that apply in
+// Settings lists the identity, and the settings that name programs or files or say how to read a work tree, that apply in
 // a work tree's gitDir or, if that is empty, outside any repository.
 func (g Git) Settings(gitDir, common string) ([]Setting, error) {
 	home := g.Programs.Getenv("HOME")

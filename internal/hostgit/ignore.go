@@ -16,14 +16,27 @@ func (g Git) Indexed(gitDir, index string) ([]string, error) {
 // IgnoreSettings returns core.excludesFile or its default, and core.ignoreCase, for the work tree at top.
 func (g Git) IgnoreSettings(gitDir, top string) (excludesFile string, ignoreCase bool, err error) {
 	output, err := g.run(invocation{gitDir: gitDir}, "config", "--list", "--null", "--show-origin")
-	excludesFile = filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), os.Getenv("HOME")+"/.config"), "git", "ignore")
-	for _, setting := range parse(output) {
-		switch setting.Key {
-		case "core.excludesfile":
-			excludesFile = setting.PathFrom(top)
-		case "core.ignorecase":
-			ignoreCase = !slices.Contains([]string{"false", "no", "off", "0"}, strings.ToLower(setting.Value))
+	settings := parse(output)
+	return UserFile(settings, "core.excludesfile", top, "ignore"), IsOn(settings, "core.ignorecase"), err
+}
+
+// UserFile returns the file that key names for the work tree at top or, if it is not set, the user's own of the given name.
+func UserFile(settings []Setting, key, top, name string) string {
+	file := filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), os.Getenv("HOME")+"/.config"), "git", name)
+	for _, setting := range settings {
+		if setting.Key == key {
+			file = setting.PathFrom(top)
 		}
 	}
-	return excludesFile, ignoreCase, err
+	return file
+}
+
+// IsOn reports whether key is set, and not to a word for false.
+func IsOn(settings []Setting, key string) (on bool) {
+	for _, setting := range settings {
+		if setting.Key == key {
+			on = !slices.Contains([]string{"false", "no", "off", "0"}, strings.ToLower(setting.Value))
+		}
+	}
+	return on
 }

@@ -255,6 +255,9 @@ func (j *journal) take(i int) error {
 	case removeDir:
 		return j.moveDirAside(s.Path, oldFile)
 	case makeDir:
+		if j.dirMode != nil {
+			return t.mkdir(s.Path, uint32(j.dirMode(s.Path).Perm()|0o700))
+		}
 		return t.mkdir(s.Path, 0o777)
 	case replace:
 		// With a link the name is never missing, but not every filesystem has them.

@@ -6,6 +6,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -41,6 +42,8 @@ type journalHeader struct {
 	// ID makes the names of this apply's own files unique.
 	ID    string
 	Steps int
+	// KeepDirs spares the directories that the apply empties.
+	KeepDirs bool
 }
 
 // journal is an apply under way. Its file holds the header and the steps, as gob values.
@@ -50,6 +53,8 @@ type journal struct {
 	phase phase
 	steps []*step
 	tree  *tree
+	// dirMode is Options.DirMode.
+	dirMode func(string) fs.FileMode
 	// left and saved become those of Recovered.
 	left, saved []string
 }
@@ -79,10 +84,11 @@ func newJournal(p *Plan) *journal {
 		steps = steps[1:]
 	}
 	header := journalHeader{Format: journalFormat, Owner: host.Self(), Workspace: p.options.Workspace, ID: strings.ToLower(rand.Text()[:10]), Steps: len(steps)}
+	header.KeepDirs = p.options.DirMode != nil
 	for _, source := range p.sources {
 		header.Sources = append(header.Sources, source.Name)
 	}
-	return &journal{journalHeader: header, dir: journalDir(p.options), phase: drafting, steps: steps, tree: p.tree}
+	return &journal{journalHeader: header, dir: journalDir(p.options), phase: drafting, steps: steps, tree: p.tree, dirMode: p.options.DirMode}
 }
 
 func (j *journal) write() error {

@@ -40,6 +40,8 @@ type Options struct {
 	OnJournal func()
 	// Waiting, if set, is called when another process holds the workspace.
 	Waiting func(owner string)
+	// DirMode, if set, gives the mode of each directory that has to be made. Those that are emptied then stay.
+	DirMode func(dir string) fs.FileMode
 }
 
 // action is what a step does. Steps are taken in this order, and undone in reverse. Journals store the numbers.
@@ -193,18 +195,26 @@ func (p *Plan) editsByPath() iter.Seq[[]edit] {
 	}
 }
 
-// checkPath refuses .git in every spelling that some filesystem takes for it. A set's paths are already local and clean.
-func checkPath(source, name string) error {
+// InGit reports whether a path has .git in it, in any spelling that some filesystem takes for that. Nothing is written there.
+func InGit(name string) bool {
 	for part := range strings.SplitSeq(name, "/") {
 		part = strings.Map(func(r rune) rune {
-			if unicode.Is(unicode.Cf, r) {
+			if r > unicode.MaxASCII && unicode.Is(unicode.Cf, r) {
 				return -1
 			}
 			return r
 		}, part)
 		if part = strings.TrimRight(part, ". "); strings.EqualFold(part, ".git") || strings.EqualFold(part, "git~1") {
-			return fmt.Errorf("%q changes %s, and nothing is ever written into a .git; leave that task out", source, console.Line(name))
+			return true
 		}
+	}
+	return false
+}
+
+// checkPath has little to check, since a set's paths are already local and clean.
+func checkPath(source, name string) error {
+	if InGit(name) {
+		return fmt.Errorf("%q changes %s, and nothing is ever written into a .git; leave that task out", source, console.Line(name))
 	}
 	return nil
 }

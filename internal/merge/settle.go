@@ -49,7 +49,7 @@ func (j *journal) settleWorkspace() error {
 	if err := j.eachDir(j.stagingDir, func(dir string) error { return failedAt(dir, j.removeStaging(dir)) }); err != nil {
 		return err
 	}
-	if j.phase == committed {
+	if j.phase == committed && !j.KeepDirs {
 		j.removeEmptiedDirs()
 	}
 	return nil

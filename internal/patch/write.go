@@ -126,8 +126,8 @@ func (p *printer) file(name string, before, after *changes.Version) error {
 	switch {
 	case from.isText && to.isText:
 		p.text(oldName, newName, from.lines, to.lines)
-	case from.unavailable || p.options.Terminal:
-		if from.unavailable {
+	case from.unavailable || to.unavailable || p.options.Terminal:
+		if from.unavailable || to.unavailable {
 			p.incomplete = append(p.incomplete, name)
 		}
 		fmt.Fprintf(p.out, "Binary files %s and %s differ\n", oldName, newName)

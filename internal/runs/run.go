@@ -77,6 +77,9 @@ type State struct {
 	Work     *Work         `json:"work,omitempty"`
 	KeptCopy jsonfile.Path `json:"kept_copy,omitempty"`
 
+	// InPlace is set once the changes of a run in place are on record.
+	InPlace *InPlace `json:"in_place,omitempty"`
+
 	InputTokens  int64   `json:"input_tokens,omitempty"`
 	OutputTokens int64   `json:"output_tokens,omitempty"`
 	CostUSD      float64 `json:"cost_usd,omitempty"`

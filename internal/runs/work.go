@@ -20,6 +20,15 @@ type Work struct {
 	IgnoredApplied bool     `json:"ignored_applied,omitempty"`
 }
 
+// InPlace sums up what a run changed in the user's own directories. An undo is such a run too.
+type InPlace struct {
+	// Changed counts files and directories, but not what is in an ignored directory.
+	Changed int `json:"paths_changed"`
+	// Undoes is the run that an undo was of, and Partial is set if that was given paths.
+	Undoes  string `json:"undoes,omitempty"`
+	Partial bool   `json:"partial,omitempty"`
+}
+
 // IgnoredList is IgnoredNames on one line.
 func (w Work) IgnoredList() string { return console.Line(strings.Join(w.IgnoredNames, ", ")) }
 

@@ -113,17 +113,24 @@ func (a Applier) open(ctx context.Context, item Item, scratch string) (*changes.
 	return remaining, nil
 }
 
-func (a Applier) merge(ctx context.Context, items []Item, sources []merge.Source) (applied bool, err error) {
-	workspace, dismiss := string(items[0].Origin.Workspace), func() {}
-	defer func() { dismiss() }()
-	merged, err := merge.Prepare(ctx, merge.Options{
+// MergeOptions are those of a merge that is recovered if this process is killed. dismiss must be called once it is over.
+func (a Applier) MergeOptions(workspace string) (options merge.Options, dismiss func()) {
+	stop := func() {}
+	return merge.Options{
 		Workspace: workspace, Ignored: a.Ignored, Programs: a.Programs, JournalDir: journalDir(a.Store), Waiting: waitingFor(a.Console),
 		OnJournal: func() { // without a watchdog, the next command recovers
-			if stop, err := a.Programs.Watch(a.Host.Executable, FinishCommand, a.Store.Dir); err == nil {
-				dismiss = stop
+			if watching, err := a.Programs.Watch(a.Host.Executable, FinishCommand, a.Store.Dir); err == nil {
+				stop = watching
 			}
 		},
-	}, sources)
+	}, func() { stop() }
+}
+
+func (a Applier) merge(ctx context.Context, items []Item, sources []merge.Source) (applied bool, err error) {
+	workspace := string(items[0].Origin.Workspace)
+	options, dismiss := a.MergeOptions(workspace)
+	defer dismiss()
+	merged, err := merge.Prepare(ctx, options, sources)
 	if err != nil {
 		return false, err
 	}

@@ -87,6 +87,11 @@ func (i Item) Diff(ctx context.Context, options DiffOptions, facts host.Facts, p
 		return err
 	}
 	defer set.Close()
+	return Show(set, i.Name, options, con)
+}
+
+// Show prints a set of changes. name is whose they are.
+func Show(set *changes.Set, name string, options DiffOptions, con console.Console) error {
 	shown := patch.Options{Ignored: options.Ignored, Terminal: console.IsTerminal(con.Out)}
 	if options.Stat {
 		return patch.WriteStat(con.Out, set, shown)
@@ -95,7 +100,7 @@ func (i Item) Diff(ctx context.Context, options DiffOptions, facts host.Facts, p
 		return err
 	}
 	if summary := summarize(set); summary.Ignored > 0 && !options.Ignored {
-		con.Say("%s also has ignored files, which --ignored shows: %s", console.Line(i.Name), summary.IgnoredList())
+		con.Say("%s also has ignored files, which --ignored shows: %s", console.Line(name), summary.IgnoredList())
 	}
 	return nil
 }

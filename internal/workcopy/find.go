@@ -112,7 +112,7 @@ func (k *capture) markIgnored() {
 	room, anyEdited := int64(256<<10), false
 	for _, change := range k.list {
 		if dir, name := changes.Split(change.Path); name == ignoreName && change.After != nil {
-			text := readIgnoreFile(k.viewOf(change.Path).cursor, change.Path, room)
+			text := k.viewOf(change.Path).cursor.Text(change.Path, room)
 			edited.Files[pinned.key(dir)], anyEdited = text, true
 			room -= int64(len(text))
 		}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -70,7 +69,7 @@ func newRuleReader(project Project, dir string) (*ruleReader, error) {
 	defer cursor.Close()
 	for above := r.Root; above != "."; {
 		above, _ = changes.Split(above)
-		r.Rules.Files[above] = readIgnoreFile(cursor, changes.Join(above, ignoreName), ignoreLimit)
+		r.Rules.Files[above] = cursor.Text(changes.Join(above, ignoreName), ignoreLimit)
 	}
 	if err := r.addRepository(".", project.GitTop, project.GitDir, project.GitDir); err != nil {
 		return nil, fmt.Errorf("cannot ask git which files it tracks; check that `git status` works in %s: %w", project.GitTop, err)
@@ -142,18 +141,4 @@ func (r *ruleReader) finish() ignoreRules {
 		return !r.matcher.Excluded(key, isSubmodule)
 	})
 	return r.ignoreRules
-}
-
-// readIgnoreFile returns "" for a link or an unreadable file, which git passes over too.
-func readIgnoreFile(cursor *changes.Cursor, path string, limit int64) string {
-	file, err := cursor.Open(path)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	if !file.Info.Mode.IsRegular() || file.Size() > limit {
-		return ""
-	}
-	text, _ := io.ReadAll(file)
-	return string(text)
 }

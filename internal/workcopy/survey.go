@@ -59,7 +59,7 @@ func (s *survey) readRules(dir string, entries []changes.Info) {
 	}
 	for _, entry := range entries {
 		if entry.Name == ignoreName {
-			s.rules.Rules.Files[s.rules.key(dir)] = readIgnoreFile(s.cursor, changes.Join(dir, ignoreName), ignoreLimit)
+			s.rules.Rules.Files[s.rules.key(dir)] = s.cursor.Text(changes.Join(dir, ignoreName), ignoreLimit)
 		}
 		if entry.Name != ".git" || dir == "." {
 			continue

@@ -1,0 +1,180 @@
+package undo
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/changes"
+	"github.com/agent-container/agent-container/internal/gitignore"
+	"github.com/agent-container/agent-container/internal/hostgit"
+	"github.com/agent-container/agent-container/internal/textfile"
+)
+
+// repository is one whose objects can stand for its clean files.
+type repository struct {
+	// key is its work tree, in the terms of root.key.
+	key, gitDir string
+	objects     hostgit.Objects
+	writable    bool
+}
+
+// addRepository takes in the rules of the repository at top, if there is one.
+func (s *survey) addRepository(key, top string) {
+	gitDir := config.GitDirOf(top)
+	if gitDir == "" {
+		return
+	}
+	common := cmp.Or(config.PathInFile(gitDir, "commondir", ""), gitDir)
+	relied, writable := s.project.reliesOn(common)
+	// Git is not started in a repository that the agent may have written.
+	var settings []hostgit.Setting
+	var err error
+	if relied {
+		settings, err = s.project.Git.Settings(gitDir, common)
+	}
+	read := func(file string) string {
+		text, _ := textfile.Read(file, rulesLimit) // git, too, goes on without it
+		return text
+	}
+	rules := gitignore.Repository{
+		Excludes: []string{read(hostgit.UserFile(settings, "core.excludesfile", top, "ignore")), read(common + "/info/exclude")},
+		FoldCase: hostgit.IsOn(settings, "core.ignorecase"),
+	}
+	attributes := []string{read("/etc/gitattributes"), read(hostgit.UserFile(settings, "core.attributesfile", top, "attributes")), read(common + "/info/attributes")}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.Rules.Repositories[key] = rules
+	if !relied || err != nil || !s.project.Git.Installed() {
+		return
+	}
+	s.conversions.add(key, strings.Join(attributes, "\n"))
+	s.conversions.lineEndings = s.conversions.lineEndings || hostgit.IsOn(settings, "core.autocrlf")
+	repo := &repository{key: key, gitDir: gitDir, writable: writable}
+	repo.objects = hostgit.Objects{Dir: filepath.Join(common, "objects"), SHA256: hostgit.Last(settings, "extensions.objectformat") == "sha256"}
+	if s.Root.Objects == nil {
+		s.Root.Objects = map[string]hostgit.Objects{}
+	}
+	s.repositories, s.Root.Objects[key] = append(s.repositories, repo), repo.objects
+}
+
+// markTracked fills in the slots of a repository's files. Those that it does not reach are kept like untracked ones.
+func (s *survey) markTracked(ctx context.Context, repo *repository) {
+	staged := changes.PathSet{}
+	if repo.writable { // one `git reset` takes what is only staged out of git's hands
+		names, err := s.project.gitIn().Staged(ctx, repo.gitDir, repo.objects)
+		if err != nil {
+			return
+		}
+		for _, name := range names {
+			staged[name] = true
+		}
+	}
+	find, count := finder{survey: s}, 0
+	prefix := strings.TrimPrefix(s.Root.Prefix+"/", "./")
+	_ = hostgit.ReadIndex(repo.gitDir, repo.objects, func(tracked *hostgit.IndexEntry) bool {
+		if count++; count%4096 == 0 && ctx.Err() != nil {
+			return false
+		}
+		name := string(tracked.Path)
+		path, inRoot := strings.CutPrefix(changes.Join(repo.key, name), prefix)
+		if !inRoot {
+			return true
+		}
+		f, found := find.find(path)
+		if !found || f.slot.isClean() {
+			return true
+		}
+		f.slot[0] |= trackedFlag
+		if !staged[name] && tracked.HasSize(f.Stamp) {
+			copy(f.slot[1:], tracked.ID)
+			if tracked.Unchanged(f.Stamp) {
+				f.slot[0] |= cleanFlag
+				f.slot.set(indexed)
+			}
+		}
+		return true
+	})
+}
+
+// markFiltered finds the clean files that their blobs may not give back.
+func (s *survey) markFiltered() {
+	rules := s.conversions.filtered()
+	if len(rules.Files) == 0 {
+		return
+	}
+	matcher := gitignore.NewMatcher(rules)
+	for f := range s.files(func(s slot) bool { return s.source() == indexed }) {
+		if matcher.Excluded(s.Root.key(f.path()), false) {
+			f.slot.set(filtered)
+		}
+	}
+}
+
+// objectsOf lists the repositories around a path, the nearest first.
+func (r root) objectsOf(path string) (around []hostgit.Objects) {
+	for dir := r.key(path); dir != "."; {
+		dir, _ = changes.Split(dir)
+		if objects, found := r.Objects[dir]; found {
+			around = append(around, objects)
+		}
+	}
+	return around
+}
+
+// conversions is what attributes say about files that differ from their blobs. It errs towards too many, which only costs reading them.
+type conversions struct {
+	lineEndings bool
+	lines       []attributeLine
+}
+
+type attributeLine struct {
+	dir, pattern string
+	names        []string
+}
+
+func (c *conversions) add(dir, text string) {
+	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+		fields := strings.Fields(line)
+		if len(fields) < 2 || fields[0][0] == '#' {
+			continue
+		}
+		parsed := attributeLine{dir: dir, pattern: fields[0]}
+		if parsed.pattern[0] == '"' { // not worth unquoting
+			parsed.pattern = "*"
+		}
+		for _, field := range fields[1:] {
+			name, _, _ := strings.Cut(field, "=")
+			parsed.names = append(parsed.names, name)
+			c.lineEndings = c.lineEndings || name == "text" || name == "eol" || name == "crlf"
+		}
+		c.lines = append(c.lines, parsed)
+	}
+}
+
+// filtered returns rules that exclude every path with a filter, an ident or an encoding.
+func (c *conversions) filtered() gitignore.Rules {
+	converting := map[string]bool{"filter": true, "ident": true, "working-tree-encoding": true}
+	converts := func(line attributeLine) bool {
+		return slices.ContainsFunc(line.names, func(name string) bool { return converting[name] })
+	}
+	for known := 0; known < len(converting); { // a macro may use another
+		known = len(converting)
+		for _, line := range c.lines {
+			if macro, is := strings.CutPrefix(line.pattern, "[attr]"); is && converts(line) {
+				converting[macro] = true
+			}
+		}
+	}
+	rules := gitignore.Rules{Files: map[string]string{}, Repositories: map[string]gitignore.Repository{".": {FoldCase: true}}}
+	for _, line := range c.lines {
+		if converts(line) && line.pattern[0] != '!' && !strings.HasPrefix(line.pattern, "[attr]") {
+			rules.Files[line.dir] += line.pattern + "\n"
+		}
+	}
+	return rules
+}
