@@ -32,7 +32,7 @@ type Settings struct {
 	Git           GitMode   `key:"git" modes:"hidden,read-only,write" base:"read-only" trust:"mode" asks:"set git access to" group:"files" placeholder:"MODE" help:"read-only, write or hidden."`
 	Hide          List      `key:"hide" form:"pattern" trust:"restriction" options:"first" group:"files" placeholder:"GLOB" help:"Cover matching paths, such as .env."`
 	Unprotect     List      `key:"unprotect" form:"pattern" trust:"approve" asks:"let the agent change the auto-run file" group:"files" placeholder:"GLOB" help:"Leave a protected file writable."`
-	Undo *bool `key:"undo" base:"true" trust:"approve" asks:"keep no copies of your files: undo =" negatable:"" group:"files" help:"Keep what diff and undo need (on)."`
+	Undo          *bool     `key:"undo" base:"true" trust:"approve" asks:"keep no copies of your files: undo =" negatable:"" group:"files" help:"Keep what diff and undo need (on)."`
 
 	Network    NetworkMode `key:"network" modes:"none,allowlist,open,host" base:"open" trust:"mode" asks:"set the network to" group:"network" placeholder:"MODE" help:"open, allowlist, none or host."`
 	AllowHosts List        `key:"allow_hosts" form:"host" trust:"approve" asks:"connect to" name:"allow-host" group:"network" placeholder:"HOST[:PORT]" help:"Allow a name, *.suffix or address."`

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/clean"
 	"github.com/agent-container/agent-container/internal/paths"
@@ -11,7 +12,7 @@ type cleanCmd struct {
 	Cache     bool `help:"Also remove the current images and agents."`
 	Homes     bool `help:"Also remove this workspace name's homes, with their logins and transcripts."`
 	Batches   bool `help:"Also remove batches, with their logs and their tasks' work."`
-	Runs      bool `help:"Also remove the records of runs that have ended."`
+	Runs      bool `help:"Also remove the records of runs that have ended, and what undo keeps; --undo removes only that."`
 	Unapplied bool `help:"Also remove those, even with work of a --copy run that was never applied."`
 }
 
@@ -24,6 +25,6 @@ func (c *cleanCmd) Run(a *app) error {
 	store := cache.Cache{Dir: paths.Real(cfg.CacheDir)}
 	items := clean.Decide(a.ctx, clean.Places{
 		DataDir: cfg.DataDir, WorkspaceName: cfg.WorkspaceName, Cache: store, Guest: sandbox.GuestPath(store, a.host), Caller: callerOf(approved),
-	}, clean.Options(*c))
+	}, clean.Options{Cache: c.Cache, Homes: c.Homes, Batches: c.Batches, Runs: c.Runs, Unapplied: c.Unapplied, Undo: config.On(a.Undo)})
 	return clean.Apply(items, a.DryRun, a.JSON, a.console)
 }

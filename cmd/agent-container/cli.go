@@ -28,7 +28,8 @@ type grammar struct {
 	Trust       trustCmd       `cmd:"" help:"Approve what this project's config asks for."`
 	Ps          psCmd          `cmd:"" help:"List this project's runs, live and recent."`
 	Logs        logsCmd        `cmd:"" help:"Print a run's output and exit report."`
-	Diff        diffCmd        `cmd:"" help:"Print what a run on a copy changed."`
+	Diff        diffCmd        `cmd:"" help:"Print what a run changed, also while it goes on."`
+	Revert      undoCmd        `cmd:"" name:"undo" help:"Put back what a run in place changed or deleted."`
 	Apply       applyCmd       `cmd:"" help:"Bring in the work of runs on a copy: all of it, or none."`
 	Batch       batchCmd       `cmd:"" help:"Run many tasks, here or as a Slurm job array."`
 	Doctor      doctorCmd      `cmd:"" help:"Try everything that a run needs, and say how to fix it."`
@@ -54,7 +55,7 @@ type grammar struct {
 	EngineArgsFiles config.List `name:"engine-args-file" group:"tools" placeholder:"FILE" help:"Raw options, one on each line."`
 
 	Config      string `group:"config" placeholder:"FILE" help:"Project file to use instead of .agent-container.toml."`
-	DryRun      bool   `for:"run,exec,login,prepare,trust,clean,apply,batch run,batch apply" group:"config" help:"Print the plan; run and fetch nothing."`
+	DryRun      bool   `for:"run,exec,login,prepare,trust,clean,undo,apply,batch run,batch apply" group:"config" help:"Print the plan; run and fetch nothing."`
 	JSON        bool   `for:"run,exec,login,ps,doctor,agents,clean,batch run,batch list,batch status" name:"json" group:"config" help:"Print plans and reports as JSON."`
 	WriteConfig bool   `for:"run,exec,login" group:"config" help:"Save the settings given by flag."`
 	PrintConfig bool   `for:"run,exec,login" group:"config" help:"Print the settings in effect."`

@@ -1,7 +1,12 @@
 package main
 
 import (
+	"context"
+
+	"github.com/agent-container/agent-container/internal/hostgit"
+	"github.com/agent-container/agent-container/internal/launch"
 	"github.com/agent-container/agent-container/internal/runs"
+	"github.com/agent-container/agent-container/internal/undo"
 	"github.com/agent-container/agent-container/internal/work"
 )
 
@@ -19,6 +24,10 @@ func (c *diffCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
+	if run.Work == nil {
+		viewer := undo.Viewer{DiffOptions: c.DiffOptions, Git: hostgit.Git{Programs: approved.Programs().Without([]string{string(run.Workspace)})}, Console: a.console}
+		return quietIfUnread(diffInPlace(a.ctx, viewer, run))
+	}
 	item, err := work.Of(run)
 	if err != nil {
 		return err
@@ -27,4 +36,17 @@ func (c *diffCmd) Run(a *app) error {
 		a.console.Say("run %s is under way, so this is its last checkpoint", run.ID)
 	}
 	return quietIfUnread(item.Diff(a.ctx, c.DiffOptions, approved.Host(), approved.Programs(), a.console))
+}
+
+func diffInPlace(ctx context.Context, viewer undo.Viewer, run *runs.Run) error {
+	if !run.IsLive() {
+		return viewer.Diff(ctx, run)
+	}
+	walk, err := launch.ScanLive(ctx, run)
+	if err != nil {
+		return err
+	}
+	defer walk.Close()
+	viewer.Console.Say("run %s is under way, so this is what has changed so far", run.ID)
+	return viewer.DiffLive(ctx, run, walk.Dirs)
 }

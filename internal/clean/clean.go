@@ -16,11 +16,12 @@ import (
 	"github.com/agent-container/agent-container/internal/homes"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/runs"
+	"github.com/agent-container/agent-container/internal/undo"
 )
 
 // Options widen a clean, which by default removes only outdated versions and leftovers.
 type Options struct {
-	Cache, Homes, Batches, Runs, Unapplied bool
+	Cache, Homes, Batches, Runs, Unapplied, Undo bool
 }
 
 // Places say where to look.
@@ -40,7 +41,7 @@ type Item struct {
 	Bytes  int64  `json:"bytes"`
 	Remove bool   `json:"remove"`
 	Reason string `json:"reason"`
-	// Project is set for a project's own home.
+	// Project is set for a project's own home, and for what undo keeps of it.
 	Project string `json:"project,omitempty"`
 
 	remove func() error
@@ -80,7 +81,14 @@ func Decide(ctx context.Context, places Places, options Options) (items []Item) 
 			"--homes --workspace-name "+home.Workspace+" removes it", func() error { return paths.RemoveTree(home.Path) })
 		items[len(items)-1].Project = home.Project
 	}
-	return append(items, storedRuns(runs.In(places.DataDir), options)...)
+	store := runs.In(places.DataDir)
+	kept := undo.List(store)
+	outdated := undo.Outdated(kept)
+	for _, k := range kept {
+		add("undo", k.Dir, k.InUse, options.Undo || options.Runs || options.Unapplied || slices.Contains(outdated, k), "--undo removes it", k.Remove)
+		items[len(items)-1].Project = k.Project
+	}
+	return append(items, storedRuns(store, options)...)
 }
 
 // storedRuns gives one item for the records that go, and one for those that stay, since there may be thousands.
@@ -110,7 +118,7 @@ func storedRuns(store runs.Store, options Options) (items []Item) {
 		items = append(items, removed)
 	}
 	if len(unwanted) < len(records)+len(damaged) {
-		kept := Item{Kind: "runs", Path: store.Dir, Bytes: paths.Size(store.Dir) - removed.Bytes, Reason: "--runs removes those that have ended"}
+		kept := Item{Kind: "runs", Path: store.Dir, Bytes: paths.Size(store.Dir) - paths.Size(undo.Dir(store)) - removed.Bytes, Reason: "--runs removes those that have ended"}
 		if options.Runs || options.Unapplied {
 			kept.Reason = "in use, or with work that is not applied or is a batch's"
 		}

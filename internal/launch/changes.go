@@ -11,12 +11,13 @@ import (
 
 // beforeCommand is called once for a command, while the engine starts. The plan is final, and every
 // Before record is set. The command waits for it, and an error prevents the command.
-func (e *execution) beforeCommand(_ context.Context, _ *plan.Plan, _ *scan.Scan) error {
+func (e *execution) beforeCommand(ctx context.Context, p *plan.Plan, walk *scan.Scan) error {
+	e.beginUndo(ctx, p, walk)
 	return nil
 }
 
 // afterCommand is called once the container is gone, by the launcher or by whoever finishes a killed
 // run, and so perhaps twice. Every After record is set. It returns lines for the exit report.
-func afterCommand(_ *runs.Run, _ hostgit.Git, _ *scan.Scan) (report []string) {
-	return report
+func afterCommand(record *runs.Run, git hostgit.Git, walk *scan.Scan) (report []string) {
+	return append(report, endUndo(record, git, walk)...)
 }

@@ -31,9 +31,16 @@ type execution struct {
 	copy   *runCopy
 	saved  bool
 	report []string
+	// stopUndo, if set, ends the heartbeat of what undo keeps.
+	stopUndo func()
 }
 
 func (e *execution) run(ctx context.Context) (err error) {
+	defer func() {
+		if e.stopUndo != nil {
+			e.stopUndo()
+		}
+	}()
 	if e.ready.Spec.Copy != nil {
 		defer e.closeCopy()
 		if e.copy, err = checkOut(ctx, e.ready, e.record); err != nil {

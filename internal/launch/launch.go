@@ -58,6 +58,9 @@ func summary(ready prepare.Ready) string {
 	return strings.Join(strings.Fields(fmt.Sprintf("%.200s", text)), " ")
 }
 
+// unstoredDir, on the node, holds the record of a run for which the data directory has no room.
+const unstoredDir = "unstored"
+
 // Here stores a run, and runs it on this process's own streams. It returns the command's exit code.
 func Here(ctx context.Context, ready prepare.Ready, con console.Console) (int, error) {
 	record, err := Store(ctx, ready, runs.State{})
@@ -68,12 +71,12 @@ func Here(ctx context.Context, ready prepare.Ready, con console.Console) (int, e
 		return 0, err
 	}
 	// A spent quota costs the history, and not the run or its checks.
-	record, localErr := storeIn(runs.Store{Dir: filepath.Join(ready.Approved.Host().Local, "unstored")}, ready, runs.State{})
+	record, localErr := storeIn(runs.Store{Dir: filepath.Join(ready.Approved.Host().Local, unstoredDir)}, ready, runs.State{})
 	if localErr != nil {
 		return 0, err
 	}
 	defer func() { _ = record.Remove() }()
-	con.Say("this run is not stored, so `ps` and `logs` will not show it: %v", err)
+	con.Say("this run is not stored, so `ps` and `logs` will not show it, and it cannot be undone: %v", err)
 	return attended(ctx, ready, record, con)
 }
 

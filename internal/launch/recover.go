@@ -111,17 +111,20 @@ func (r Recoverer) Finish(ctx context.Context, record *runs.Run) error {
 	return nil
 }
 
-func (r Recoverer) check(ctx context.Context, record *runs.Run) (report []string, err error) {
+func readRecovery(record *runs.Run) (needed recovery, err error) {
 	content, err := os.ReadFile(record.RecoveryPath())
+	if err = cmp.Or(err, gob.NewDecoder(bytes.NewReader(content)).Decode(&needed)); err == nil && needed.Format != recoveryFormat {
+		err = errors.New("a later agent-container started the run")
+	}
+	return needed, err
+}
+
+func (r Recoverer) check(ctx context.Context, record *runs.Run) (report []string, err error) {
+	needed, err := readRecovery(record)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil // the command never started
-	}
-	var needed recovery
-	if err = cmp.Or(err, gob.NewDecoder(bytes.NewReader(content)).Decode(&needed)); err != nil {
+	} else if err != nil {
 		return nil, err
-	}
-	if needed.Format != recoveryFormat {
-		return nil, errors.New("a later agent-container started the run")
 	}
 	programs := r.Programs.Without(needed.AgentWritten)
 	// Elsewhere, the container ended with its launcher, and its scratch is left to the next run there.

@@ -98,6 +98,17 @@ func (s Store) List() (all []*Run, damaged []Damaged) {
 	return all, damaged
 }
 
+// Opened lists the open runs that can be read, which are few.
+func (s Store) Opened() (found []*Run) {
+	markers, _ := os.ReadDir(filepath.Join(s.Dir, openDir))
+	for _, marker := range markers {
+		if r, err := Open(filepath.Join(s.Dir, marker.Name())); err == nil {
+			found = append(found, r)
+		}
+	}
+	return found
+}
+
 // Unattended lists the open runs whose launcher is gone: it was killed, or nobody saw its report.
 func (s Store) Unattended() (found []*Run) {
 	markers, _ := os.ReadDir(filepath.Join(s.Dir, openDir))

@@ -30,11 +30,16 @@ func (r root) key(path string) string {
 	return changes.Join(r.Prefix, path)
 }
 
-// nameFrom spells a path in the root for someone in dir.
+func (r root) relativeTo(dir, path string) string {
+	relative, _ := filepath.Rel(dir, filepath.Join(r.Path, path)) // both are absolute
+	return relative
+}
+
+// nameFrom spells a path in the root for someone in dir. A final slash stays.
 func (r root) nameFrom(dir, path string) string {
-	name := filepath.Join(r.Path, path)
-	if relative, err := filepath.Rel(dir, name); err == nil && len(relative) < len(name) {
-		name = relative
+	name := r.relativeTo(dir, path)
+	if strings.HasPrefix(name, "../../../") {
+		name = filepath.Join(r.Path, path)
 	}
 	if strings.HasSuffix(path, "/") {
 		name += "/"

@@ -33,7 +33,9 @@ func (r root) isBlob(path string, id changes.Hash, content *io.SectionReader) bo
 
 // comesFromBlob reports whether blobReader would give back exactly content.
 func (r root) comesFromBlob(path string, id changes.Hash, content []byte) bool {
-	is := func(data []byte) bool { return r.isBlob(path, id, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))) }
+	is := func(data []byte) bool {
+		return r.isBlob(path, id, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))))
+	}
 	if id == (changes.Hash{}) {
 		return false
 	}

@@ -11,6 +11,7 @@ import (
 	"iter"
 	"math"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/agent-container/agent-container/internal/changes"
@@ -71,7 +72,7 @@ func record(ending Ending, place place, lastSeen time.Time) (part, error) {
 	}
 	attempt := func(room int64) (part, error) {
 		r := &recorder{
-			run: ending.Run, place: place, moves: moves{comparisons: comparisons(header, ending.Dirs, ending.SetAside)},
+			run: ending.Run, place: place, bases: header.Bases, moves: moves{comparisons: comparisons(header, ending.Dirs, ending.SetAside)},
 			blobs: blobReader{git: gitIn(storeOf(ending.Run), ending.Git)}, room: room, until: until,
 		}
 		defer r.blobs.close()
@@ -90,6 +91,7 @@ func record(ending Ending, place place, lastSeen time.Time) (part, error) {
 type recorder struct {
 	run   *runs.Run
 	place place
+	bases []*base
 	moves moves
 	blobs blobReader
 	// A file that changed after until is not the run's work.
@@ -128,6 +130,15 @@ func (r *recorder) write() (part, error) {
 }
 
 func (r *recorder) parts(yield func(part) bool) {
+	for _, b := range r.bases {
+		if slices.ContainsFunc(r.moves.comparisons, func(c *comparison) bool { return c.base == b }) {
+			continue
+		}
+		r.changed++
+		if !yield(part{Root: b.Root, Left: []changes.LeftOut{{Path: ".", Reason: notRead + "it could not be reached when the run ended"}}}) {
+			return
+		}
+	}
 	for _, c := range r.moves.comparisons {
 		cursor := c.dir.Tree.Cursor()
 		defer cursor.Close()
@@ -146,8 +157,10 @@ func (r *recorder) parts(yield func(part) bool) {
 		}
 		next.Left = c.leftOut()
 		for _, dir := range next.Left {
-			if c.removed[dir.Path] {
+			if c.removed[dir.Path] || dir.Path == "." { // either way, a bare undo must not pass over this run
 				r.changed++
+			}
+			if c.removed[dir.Path] {
 				r.lost.addIn(r.run, c.Root, dir.Path+"/")
 			}
 		}
@@ -185,7 +198,7 @@ func (r *recorder) settle(c *comparison, cursor *changes.Cursor, f found) bool {
 		switch {
 		case after.Ctime > r.until:
 			after.Source = later
-		case sameContent && content != nil:
+		case sameContent && content != nil && !before.Source.isAvailable():
 			before.Source, before.Hash = kept, after.Hash
 		case !sameContent && r.moves.mayHold(c, after):
 			after.Source = moved

@@ -69,7 +69,7 @@ func join(whole []part, next part) []part {
 // changesOf returns what a run that has ended changed, in one part for each root.
 func changesOf(run *runs.Run) (whole []part, err error) {
 	if run.InPlace == nil {
-		return nil, fmt.Errorf("what run %s changed was not recorded, as with --no-undo or a full disk; `git status` may tell", run.ID)
+		return nil, errNotRecorded(run)
 	}
 	_, err = readJournal(placeOf(run).own(changesSuffix), func(next part) { whole = join(whole, next) })
 	switch {
@@ -79,4 +79,8 @@ func changesOf(run *runs.Run) (whole []part, err error) {
 		return nil, fmt.Errorf("what was kept for run %s has been pruned, or removed by `clean`; only later runs can be shown or undone", run.ID)
 	}
 	return nil, nil
+}
+
+func errNotRecorded(run *runs.Run) error {
+	return fmt.Errorf("what run %s changed was not recorded, as with --no-undo or a full disk; `git status` may tell", run.ID)
 }

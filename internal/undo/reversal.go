@@ -75,7 +75,9 @@ func (u *undoing) reverse(ctx context.Context, p part) (*reversal, error) {
 	return r, nil
 }
 
-func (r *reversal) leave(path string) { r.newer = append(r.newer, r.Root.nameFrom(r.undoing.Cwd, path)) }
+func (r *reversal) leave(path string) {
+	r.newer = append(r.newer, r.Root.nameFrom(r.undoing.Cwd, path))
+}
 
 func (r *reversal) lose(path, reason string) {
 	r.lost = append(r.lost, r.Root.nameFrom(r.undoing.Cwd, path)+": "+reason)

@@ -34,7 +34,7 @@ type Item struct {
 // Of returns the work of a run on a copy.
 func Of(run *runs.Run) (Item, error) {
 	if run.Work == nil {
-		return Item{}, fmt.Errorf("run %s worked in place, so it has no changes of its own; start one with --copy", run.ID)
+		return Item{}, fmt.Errorf("run %s worked in place, so its changes are in your files already; `agent-container undo %[1]s` takes them back, and apply is for runs with --copy", run.ID)
 	}
 	origin, err := ReadOrigin(run.Dir)
 	if errors.Is(err, fs.ErrNotExist) || !changes.HasSet(run.ChangesDir()) {
