@@ -11,8 +11,7 @@ import (
 
 // beforeCommand is called once for a command, while the engine starts. The plan is final, and every
 // Before record is set. The command waits for it, and an error prevents the command.
-func (e *execution) beforeCommand(ctx context.Context, p *plan.Plan, walk *scan.Scan) error {
-	e.beginUndo(ctx, p, walk)
+func (e *execution) beforeCommand(_ context.Context, _ *plan.Plan, _ *scan.Scan) error {
 	return nil
 }
 

@@ -118,6 +118,7 @@ func (e *execution) try(ctx context.Context, approved *approval.Approved, exited
 		began, needed.Scratch = true, scratch
 		needed.Scan, _ = walk.Save(e.record.ScanPath()) // without the records, the checks go by change times
 		e.watchdog.arm(needed, checks)
+		e.beginUndo(ctx, p, walk) // last, so that the exit checks have first call on the quota
 		return nil
 	}
 	outcome, err := e.ready.Runtime.Run(ctx, p, e.ready.Spec.Assets, streams.Attachment)

@@ -105,11 +105,12 @@ func Run(ctx context.Context, ready prepare.Ready, record *runs.Run, terminal *c
 	if err != nil {
 		status, record.Error = runs.Failed, err.Error()
 	}
-	if unsaved := record.End(status, report); unsaved != nil {
-		con.Say("the end of this run could not be stored: %v", ready.Runtime.ExplainData(unsaved))
-	}
+	unsaved := record.End(status, report)
 	if !errors.Is(err, session.ErrNotGone) {
 		record.DropRecovery()
+	}
+	if unsaved != nil && record.Save() != nil { // there may be room by now
+		con.Say("the end of this run could not be stored: %v", ready.Runtime.ExplainData(unsaved))
 	}
 	// After a hang-up or a cancelled job, a write can succeed and still reach nobody.
 	if tell(con, report) && (len(report) == 0 || terminal == nil || ctx.Err() == nil) {
