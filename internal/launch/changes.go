@@ -17,6 +17,6 @@ func (e *execution) beforeCommand(_ context.Context, _ *plan.Plan, _ *scan.Scan)
 
 // afterCommand is called once the container is gone, by the launcher or by whoever finishes a killed
 // run, and so perhaps twice. Every After record is set. It returns lines for the exit report.
-func afterCommand(_ *runs.Run, _ hostgit.Git, _ *scan.Scan) (report []string) {
-	return report
+func afterCommand(record *runs.Run, git hostgit.Git, walk *scan.Scan) (report []string) {
+	return append(report, endUndo(record, git, walk)...)
 }

@@ -58,6 +58,9 @@ func summary(ready prepare.Ready) string {
 	return strings.Join(strings.Fields(fmt.Sprintf("%.200s", text)), " ")
 }
 
+// unstoredDir, on the node, holds the record of a run for which the data directory has no room.
+const unstoredDir = "unstored"
+
 // Here stores a run, and runs it on this process's own streams. It returns the command's exit code.
 func Here(ctx context.Context, ready prepare.Ready, con console.Console) (int, error) {
 	record, err := Store(ctx, ready, runs.State{})
@@ -68,12 +71,12 @@ func Here(ctx context.Context, ready prepare.Ready, con console.Console) (int, e
 		return 0, err
 	}
 	// A spent quota costs the history, and not the run or its checks.
-	record, localErr := storeIn(runs.Store{Dir: filepath.Join(ready.Approved.Host().Local, "unstored")}, ready, runs.State{})
+	record, localErr := storeIn(runs.Store{Dir: filepath.Join(ready.Approved.Host().Local, unstoredDir)}, ready, runs.State{})
 	if localErr != nil {
 		return 0, err
 	}
 	defer func() { _ = record.Remove() }()
-	con.Say("this run is not stored, so `ps` and `logs` will not show it: %v", err)
+	con.Say("this run is not stored, so `ps` and `logs` will not show it, and it cannot be undone: %v", err)
 	return attended(ctx, ready, record, con)
 }
 
@@ -102,11 +105,12 @@ func Run(ctx context.Context, ready prepare.Ready, record *runs.Run, terminal *c
 	if err != nil {
 		status, record.Error = runs.Failed, err.Error()
 	}
-	if unsaved := record.End(status, report); unsaved != nil {
-		con.Say("the end of this run could not be stored: %v", ready.Runtime.ExplainData(unsaved))
-	}
+	unsaved := record.End(status, report)
 	if !errors.Is(err, session.ErrNotGone) {
 		record.DropRecovery()
+	}
+	if unsaved != nil && record.Save() != nil { // there may be room by now
+		con.Say("the end of this run could not be stored: %v", ready.Runtime.ExplainData(unsaved))
 	}
 	// After a hang-up or a cancelled job, a write can succeed and still reach nobody.
 	if tell(con, report) && (len(report) == 0 || terminal == nil || ctx.Err() == nil) {

@@ -34,7 +34,7 @@ type Item struct {
 // Of returns the work of a run on a copy.
 func Of(run *runs.Run) (Item, error) {
 	if run.Work == nil {
-		return Item{}, fmt.Errorf("run %s worked in place, so it has no changes of its own; start one with --copy", run.ID)
+		return Item{}, fmt.Errorf("run %s worked in place, so its changes are in your files already; `agent-container undo %[1]s` takes them back, and apply is for runs with --copy", run.ID)
 	}
 	origin, err := ReadOrigin(run.Dir)
 	if errors.Is(err, fs.ErrNotExist) || !changes.HasSet(run.ChangesDir()) {
@@ -87,6 +87,11 @@ func (i Item) Diff(ctx context.Context, options DiffOptions, facts host.Facts, p
 		return err
 	}
 	defer set.Close()
+	return Show(set, i.Name, options, con)
+}
+
+// Show prints a set of changes. name is whose they are.
+func Show(set *changes.Set, name string, options DiffOptions, con console.Console) error {
 	shown := patch.Options{Ignored: options.Ignored, Terminal: console.IsTerminal(con.Out)}
 	if options.Stat {
 		return patch.WriteStat(con.Out, set, shown)
@@ -95,7 +100,7 @@ func (i Item) Diff(ctx context.Context, options DiffOptions, facts host.Facts, p
 		return err
 	}
 	if summary := summarize(set); summary.Ignored > 0 && !options.Ignored {
-		con.Say("%s also has ignored files, which --ignored shows: %s", console.Line(i.Name), summary.IgnoredList())
+		con.Say("%s also has ignored files, which --ignored shows: %s", console.Line(name), summary.IgnoredList())
 	}
 	return nil
 }
