@@ -32,16 +32,14 @@ func stamp(path string) string {
 	return fmt.Sprint(stat.Ino, stat.Size, stat.Ctim)
 }
 
-var keptKeys = []string{
-	"user.name", "user.email", "core.hookspath", "core.fsmonitor", "core.worktree",
-	"core.excludesfile", "core.attributesfile", "core.ignorecase", "core.autocrlf", "extensions.objectformat",
-}
+// keptKeys are read by the launcher, beside those that are Shared.
+var keptKeys = []string{"core.hookspath", "core.fsmonitor", "core.worktree", "extensions.refstorage"}
 
 // recall spares a repeat run from starting git. Only the keys that a run reads are kept, so no credential is.
 func (g Git) recall(key string, files []string, ask func() ([]Setting, error)) ([]Setting, error) {
 	program, _ := g.Programs.Find("git")
 	files = append(files, program)
-	path := filepath.Join(g.CacheDir, "git-"+paths.Digest(program, key, fmt.Sprint(keptKeys)))
+	path := filepath.Join(g.CacheDir, "git-"+paths.Digest(program, key, fmt.Sprint(keptKeys, sharedKeys)))
 	var m cachedAnswer
 	if content, err := os.ReadFile(path); g.CacheDir != "" && err == nil && json.Unmarshal(content, &m) == nil &&
 		!slices.ContainsFunc(slices.Collect(maps.Keys(m.Stamps)), func(file string) bool { return stamp(file) != m.Stamps[file] }) {
@@ -61,7 +59,9 @@ func (g Git) recall(key string, files []string, ask func() ([]Setting, error)) (
 				m.Stamps[file] = stamp(file)
 			}
 		}
-		if strings.HasSuffix(setting.Key, ".path") || slices.Contains(keptKeys, setting.Key) {
+		if shared, is := setting.Shared(); is {
+			m.Settings = append(m.Settings, shared)
+		} else if strings.HasSuffix(setting.Key, ".path") || slices.Contains(keptKeys, setting.Key) {
 			m.Settings = append(m.Settings, setting)
 		}
 	}
@@ -71,7 +71,7 @@ func (g Git) recall(key string, files []string, ask func() ([]Setting, error)) (
 	return m.Settings, nil
 }
 
-// Settings lists the identity, and the settings that name programs or files or say how to read a work tree, that apply in
+// Settings lists the settings that are Shared, or that name programs or files, as they apply in
 // a work tree's gitDir or, if that is empty, outside any repository.
 func (g Git) Settings(gitDir, common string) ([]Setting, error) {
 	home := g.Programs.Getenv("HOME")

@@ -68,7 +68,10 @@ func (g Git) Parse(text string) ([]Setting, error) {
 func parse(output string) (settings []Setting) {
 	for pair := range slices.Chunk(strings.Split(output, "\x00"), 2) {
 		if len(pair) == 2 {
-			key, value, _ := strings.Cut(pair[1], "\n")
+			key, value, hasValue := strings.Cut(pair[1], "\n")
+			if !hasValue {
+				value = "true"
+			}
 			settings = append(settings, Setting{File: strings.TrimPrefix(pair[0], "file:"), Key: key, Value: value})
 		}
 	}

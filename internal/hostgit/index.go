@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
+	"os"
 
 	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/textfile"
@@ -51,17 +52,11 @@ func readIndex(gitDir, name string, idLength int, each func(*IndexEntry) bool) (
 		return "", err
 	}
 	defer file.Close()
-	info, err := file.Stat()
+	r, count, err := newIndexReader(file, idLength)
 	if err != nil {
 		return "", err
 	}
-	r := &indexReader{in: bufio.NewReaderSize(file, 1<<17), idLength: idLength, written: info.ModTime().UnixNano()}
-	var header [12]byte
-	if _, err := io.ReadFull(r.in, header[:]); err != nil || string(header[:7]) != "DIRC\x00\x00\x00" || header[7] < 2 || header[7] > 4 {
-		return "", ErrIndex
-	}
-	r.compressed = header[7] == 4
-	for range binary.BigEndian.Uint32(header[8:]) {
+	for range count {
 		if r.next() != nil {
 			return "", ErrIndex
 		}
@@ -78,12 +73,33 @@ type indexReader struct {
 	idLength   int
 	compressed bool
 	written    int64
-	fixed      [128]byte
-	entry      IndexEntry
+	// fixed[:length] is the last entry, up to its path.
+	fixed  [128]byte
+	length int
+	entry  IndexEntry
+}
+
+const (
+	statLength = 40
+	// extended says that a second word of flags follows.
+	extended = 0x4000
+)
+
+func newIndexReader(file *os.File, idLength int) (r *indexReader, entries uint32, err error) {
+	info, err := file.Stat()
+	if err != nil {
+		return nil, 0, err
+	}
+	r = &indexReader{in: bufio.NewReaderSize(file, 1<<17), idLength: idLength, written: info.ModTime().UnixNano()}
+	var header [12]byte
+	if _, err := io.ReadFull(r.in, header[:]); err != nil || string(header[:7]) != "DIRC\x00\x00\x00" || header[7] < 2 || header[7] > 4 {
+		return nil, 0, ErrIndex
+	}
+	r.compressed = header[7] == 4
+	return r, binary.BigEndian.Uint32(header[8:]), nil
 }
 
 func (r *indexReader) next() error {
-	const statLength, extended = 40, 0x4000
 	e, fixed := &r.entry, r.fixed[:statLength+r.idLength+2]
 	if _, err := io.ReadFull(r.in, fixed); err != nil {
 		return err
@@ -94,8 +110,9 @@ func (r *indexReader) next() error {
 	length := len(fixed)
 	if binary.BigEndian.Uint16(fixed[length-2:])&extended != 0 {
 		length += 2
-		_, _ = r.in.Discard(2) // the next read fails too
+		_, _ = io.ReadFull(r.in, r.fixed[len(fixed):length]) // the next read fails too
 	}
+	r.length = length
 	kept := 0
 	if r.compressed {
 		if kept = len(e.Path) - r.offset(); kept < 0 {

@@ -38,12 +38,16 @@ func (o Objects) IDLength() int {
 
 // NewBlobHash returns a hash that gives a blob's id once its content is written.
 func (o Objects) NewBlobHash(size int64) hash.Hash {
-	sum := sha1.New()
-	if o.SHA256 {
-		sum = sha256.New()
-	}
+	sum := o.newHash()
 	fmt.Fprintf(sum, "blob %d\x00", size)
 	return sum
+}
+
+func (o Objects) newHash() hash.Hash {
+	if o.SHA256 {
+		return sha256.New()
+	}
+	return sha1.New()
 }
 
 // overObjects prepares git in an empty repository that borrows the objects. With no config, it has nothing

@@ -9,6 +9,7 @@ import (
 	"os"
 
 	"github.com/agent-container/agent-container/internal/changes"
+	"github.com/agent-container/agent-container/internal/hostgit"
 )
 
 // conversion is what the attributes say about a file.
@@ -126,7 +127,7 @@ func (r Repository) writeConverted(ctx context.Context, set *changes.Set, e *ind
 	defer file.Close()
 	cmd := r.command(ctx, "hash-object", "-w", "--path="+e.name, "/dev/fd/3")
 	cmd.ExtraFiles = []*os.File{file}
-	return output(cmd)
+	return hostgit.Output(cmd)
 }
 
 func (r Repository) writePlain(ctx context.Context, set *changes.Set, entries []*indexEntry) error {

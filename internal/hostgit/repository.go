@@ -1,0 +1,75 @@
+package hostgit
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/host"
+)
+
+// Repository runs git's plumbing in one of the user's repositories, with their configuration and identity.
+type Repository struct {
+	Programs host.Programs
+	// GitDir is absolute. Git starts in WorkTree, if there is one.
+	GitDir, WorkTree string
+
+	env []string
+}
+
+// quietSettings keep git from running hooks or a monitor, and from leaving a part of our index in the repository.
+var quietSettings = []string{
+	"core.hooksPath=" + os.DevNull, "core.fsmonitor=", "core.splitIndex=false", "core.sparseCheckout=false", "index.sparse=false",
+	"core.bigFileThreshold=8m", "core.safecrlf=false",
+}
+
+// With adds variables, as NAME=VALUE.
+func (r Repository) With(variables ...string) Repository {
+	r.env = slices.Concat(r.env, variables)
+	return r
+}
+
+// Command prepares git, for Run or Output.
+func (r Repository) Command(ctx context.Context, args ...string) *exec.Cmd {
+	var options []string
+	for _, setting := range quietSettings {
+		options = append(options, "-c", setting)
+	}
+	cmd := r.Programs.Command(ctx, "git", append(options, args...)...)
+	// Inherited variables could aim git at another repository.
+	cmd.Env = slices.DeleteFunc(cmd.Env, func(variable string) bool {
+		kept := []string{"GIT_CONFIG_", "GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_EXEC_PATH="}
+		return strings.HasPrefix(variable, "GIT_") && !slices.ContainsFunc(kept, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
+	})
+	cmd.Env, cmd.Dir = append(cmd.Env, "GIT_DIR="+r.GitDir, "GIT_NO_LAZY_FETCH=1"), "/"
+	if r.WorkTree != "" {
+		cmd.Env, cmd.Dir = append(cmd.Env, "GIT_WORK_TREE="+r.WorkTree), r.WorkTree
+	}
+	cmd.Env, cmd.WaitDelay = append(cmd.Env, r.env...), time.Second
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C would leave its locks
+	return cmd
+}
+
+// Run runs a Command, and puts its complaint in the error.
+func Run(cmd *exec.Cmd) error {
+	var stderr console.Tail
+	cmd.Stderr = &stderr
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("git %s: %w: %s", cmd.Args[1+2*len(quietSettings)], err, console.Text(stderr.String()))
+	}
+	return nil
+}
+
+// Output returns what a Command prints, without its last newline.
+func Output(cmd *exec.Cmd) (string, error) {
+	var out strings.Builder
+	cmd.Stdout = &out
+	err := Run(cmd)
+	return strings.TrimSuffix(out.String(), "\n"), err
+}
