@@ -59,18 +59,18 @@ func (c *comparison) all() iter.Seq[found] {
 		oneSided := changes.PathSet{}
 		var dir string
 		var names []string
-		var comparable, ignored bool
+		var known, ignored bool
 		for d := range changes.Compare(c.dir.Before, c.dir.After) {
 			parent, name := changes.Split(d.Path)
 			if parent != dir {
 				_, before := c.dir.Before.Dirs[parent]
 				_, after := c.dir.After.Dirs[parent]
-				dir, comparable, ignored, names = parent, (before && after || oneSided[parent]) && !merge.InGit(parent), c.isIgnoredDir(parent), names[:0]
+				dir, known, ignored, names = parent, (before && after || oneSided[parent]) && !merge.InGit(parent), c.isIgnoredDir(parent), names[:0]
 				for entry := range c.dir.Before.Dirs[dir].All() {
 					names = append(names, entry.Name)
 				}
 			}
-			if !comparable || merge.InGit(name) || c.leaveOut(filepath.Join(c.Root.Path, d.Path)) {
+			if !known || merge.InGit(name) || c.leaveOut(filepath.Join(c.Root.Path, d.Path)) {
 				continue
 			}
 			f := found{change: change{Path: d.Path, Before: stateOf(d.Before), After: stateOf(d.After)}, unsure: d.Unsure()}

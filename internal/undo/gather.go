@@ -92,7 +92,7 @@ func (g *gatherer) fromKept(file *state) (*changes.Version, error) {
 func (g *gatherer) fromDisk(cursor *changes.Cursor, path string, file *state) (*changes.Version, error) {
 	now, err := cursor.Open(path)
 	if err != nil {
-		return nil, nil //nolint:nilerr // it is not there
+		return nil, nil
 	}
 	defer now.Close()
 	if now.Info.Stamp != file.Stamp && (!file.hasHash() || now.Size() != file.Size) {

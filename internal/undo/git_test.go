@@ -14,16 +14,16 @@ const removeAll = "find . -mindepth 1 -maxdepth 1 -not -name .git -exec rm -rf {
 func TestCleanFilesComeFromGitInEveryLayout(t *testing.T) {
 	const files = "mkdir -p src/deep; echo CLEAN-a >src/a; echo CLEAN-b >src/deep/b; echo CLEAN-c >src.c; chmod 750 src.c; ln -s CLEAN-target link"
 	for name, setup := range map[string]string{
-		"plain":         files + commit,
-		"version 4":     files + commit + "git update-index --index-version 4",
-		"split":         files + commit + "git update-index --split-index; echo CLEAN-d >new; sleep .02; git add new",
-		"sha256":        "git init -q --object-format=sha256; " + files + commit,
-		"extended":      files + commit + "echo mine >new; git add -N new",
-		"copied":        files + commit + "touch src/a src.c",
-		"packed":        files + commit + "git gc -q",
-		"crlf":          "git init -q; git config core.autocrlf true; " + files + commit + "rm src/a; git checkout src/a; grep -q '\r' src/a",
-		"linked":        "mkdir ../main; cd ../main; " + files + commit + "git worktree add -q ../project",
-		"subdirectory":  files + "; cd .." + commit,
+		"plain":                  files + commit,
+		"version 4":              files + commit + "git update-index --index-version 4",
+		"split":                  files + commit + "git update-index --split-index; echo CLEAN-d >new; sleep .02; git add new",
+		"sha256":                 "git init -q --object-format=sha256; " + files + commit,
+		"extended":               files + commit + "echo mine >new; git add -N new",
+		"copied":                 files + commit + "touch src/a src.c",
+		"packed":                 files + commit + "git gc -q",
+		"crlf":                   "git init -q; git config core.autocrlf true; " + files + commit + "rm src/a; git checkout src/a; grep -q '\r' src/a",
+		"linked":                 "mkdir ../main; cd ../main; " + files + commit + "git worktree add -q ../project",
+		"subdirectory":           files + "; cd .." + commit,
 		"tracked though ignored": files + commit + "echo src/ >.gitignore",
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -176,7 +176,7 @@ func (r *reversal) keep(path string, now *state) (reason string, err error) {
 func (r *reversal) read(path string, now *state, to storer) (*changes.Version, error) {
 	file, err := r.cursor.Open(path)
 	if err != nil {
-		return nil, nil //nolint:nilerr // the caller names the file
+		return nil, nil // the caller names the file
 	}
 	defer file.Close()
 	if file.Info.Stamp != now.Stamp {
