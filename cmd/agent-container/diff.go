@@ -20,9 +20,15 @@ func (c *diffCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	run, err := runs.Find(a.storedRuns(approved.Config()), projectOf(approved.Config()), c.Name)
+	stored, project := a.storedRuns(approved.Config()), projectOf(approved.Config())
+	run, err := runs.Find(stored, project, c.Name)
 	if err != nil {
 		return err
+	}
+	if c.Name == "" && run.InPlace != nil && run.InPlace.Changed == 0 {
+		if earlier, err := undo.Latest(stored, project, nil); err == nil {
+			defer a.console.Say("`agent-container diff %s` shows the latest run that changed anything", earlier.ID)
+		}
 	}
 	if run.Work == nil {
 		viewer := undo.Viewer{DiffOptions: c.DiffOptions, Git: hostgit.Git{Programs: approved.Programs().Without([]string{string(run.Workspace)})}, Console: a.console}

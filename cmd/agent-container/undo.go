@@ -23,18 +23,16 @@ func (c *undoCmd) Run(a *app) error {
 	}
 	cwd, stored, project := paths.Real(a.dirs.Cwd), a.storedRuns(approved.Config()), projectOf(approved.Config())
 	only := absolute(cwd, slices.Concat(c.Paths, a.rest))
-	var run *runs.Run
-	if c.Name != "" {
-		run, err = runs.Find(stored, project, c.Name)
-	}
 	// The first word is a path if it names no run. A short one, such as "a", may start an id by chance.
 	const shortest = 4
-	if c.Name == "" || err != nil || len(c.Name) < shortest && run.Name != c.Name {
+	run, unknown := runs.Find(stored, project, c.Name)
+	if unknown != nil || c.Name == "" || len(c.Name) < shortest && run.Name != c.Name {
 		if c.Name != "" {
 			only = append(only, absolute(cwd, []string{c.Name})...)
 		}
-		own := slices.DeleteFunc(slices.Clone(stored), func(r *runs.Run) bool { return !project.Has(r.State) })
-		if run, err = undo.Latest(own, only); err != nil {
+		if run, err = undo.Latest(stored, project, only); err != nil && len(c.Name) >= shortest && strings.Trim(c.Name, "0123456789abcdef") == "" {
+			return unknown
+		} else if err != nil {
 			return err
 		}
 	}

@@ -46,6 +46,8 @@ func TestUndoGivesBackWhatGitCannot(t *testing.T) {
 		w.Run("diff", "--stat").OK().Says("src/clean.sh", "5 files changed", "ignored: .env")
 		w.Run("apply").Refused("worked in place", "undo")
 		w.Sh("ls").OK().Quiet()
+		w.Run("diff").OK().Prints("").Says("has changed no file", "the latest run that changed anything")
+		w.Run("undo", "abcdef12").Refused("there is no run")
 		w.Run("undo", "--dry-run").OK().Says("restore .env\n", "restore empty/\n")
 		expectFiles(w, wrecked)
 		w.Run("undo").OK().Says("restore src/edited\n", "takes that back")

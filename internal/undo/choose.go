@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/runs"
 )
 
-// Latest picks, from a project's runs, newest first, the one that `undo` means when it is given none: the latest
+// Latest picks, from runs, newest first, the one that `undo` means when it is given none: the project's latest
 // that changed anything, or any of the absolute paths in only. It never reaches past a run that may have.
-func Latest(own []*runs.Run, only []string) (*runs.Run, error) {
+func Latest(stored []*runs.Run, project runs.Project, only []string) (*runs.Run, error) {
+	own := slices.DeleteFunc(slices.Clone(stored), func(r *runs.Run) bool { return !project.Has(r.State) })
 	for i, run := range own {
 		if !mayHaveChanged(run, only) {
 			continue
@@ -28,7 +30,7 @@ func Latest(own []*runs.Run, only []string) (*runs.Run, error) {
 		return nil, check(own[0])
 	}
 	if len(only) > 0 {
-		return nil, errors.New("no stored run of this project changed that; `agent-container ps` lists the runs, and `agent-container diff RUN --stat` what each changed")
+		return nil, fmt.Errorf("no stored run of this project changed %s; `agent-container ps` lists the runs, and `agent-container diff RUN --stat` what each changed", console.Quote(only...))
 	}
 	return nil, errors.New("no stored run of this project changed anything that can be undone; `agent-container ps` lists the runs")
 }
@@ -42,8 +44,10 @@ func mayHaveChanged(run *runs.Run, only []string) bool {
 		return run.IsLive() || run.Status != runs.Failed || run.ExitCode != nil
 	case done.Changed == 0, done.Undoes != "" && run.Current().Status == runs.Killed: // that one was rolled back
 		return false
+	case done.Partial: // after some paths, the next undo means more of the same run
+		return false
 	case len(only) == 0:
-		return !done.Partial // after some paths, a bare undo means the rest
+		return true
 	}
 	whole, err := changesOf(run)
 	return err != nil || slices.ContainsFunc(whole, func(p part) bool { return p.touches(only) })

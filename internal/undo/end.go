@@ -209,10 +209,15 @@ func (r *recorder) settle(c *comparison, cursor *changes.Cursor, f found) bool {
 	case !before.isFile() || sameContent || after != nil && after.Source == later:
 	case !before.Source.isAvailable():
 		r.lost.addIn(r.run, c.Root, f.Path)
-	case !f.clean:
+	case !f.clean && !onlyGrew(before, content):
 		r.atRisk.addIn(r.run, c.Root, f.Path)
 	}
 	return true
+}
+
+// onlyGrew is true of a log, such as the one that the run's own output goes to.
+func onlyGrew(before *state, content []byte) bool {
+	return int64(len(content)) > before.Size && sha256.Sum256(content[:before.Size]) == before.Hash
 }
 
 // readAs returns nil unless the file is still the one with that stamp.

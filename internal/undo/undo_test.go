@@ -19,7 +19,7 @@ import (
 
 func TestTheExitLineIsOnlyForWhatGitCannotGiveBack(t *testing.T) {
 	w := newWorld(t, "echo build/ >.gitignore; mkdir build; echo 1 >build/o; echo 1 >clean"+commit+"echo 1 >notes")
-	for _, script := range []string{"echo 2 >clean; git checkout clean", "touch notes; chmod +x notes", "echo 1 >notes", "echo 1 >new; echo 2 >build/o", "rm clean"} {
+	for _, script := range []string{"echo 2 >clean; git checkout clean", "touch notes; chmod +x notes", "echo 1 >notes", "echo more >>notes", "echo 1 >new; echo 2 >build/o", "rm clean"} {
 		if w.run(script); w.report+w.note != "" {
 			t.Fatalf("%s: %s%s", script, w.note, w.report)
 		}
@@ -150,6 +150,7 @@ func TestWhichRunABareUndoMeans(t *testing.T) {
 	w.run("touch a out/cache")
 	w.undo(nil, "a")
 	expect("0221")
+	says(t, w.undo(nil, "a"), "nothing to undo")
 	w.undo(nil, "d")
 	expect("0220")
 	w.undo(nil)
@@ -157,7 +158,7 @@ func TestWhichRunABareUndoMeans(t *testing.T) {
 	w.undo(nil)
 	expect("0220")
 	_, err := w.tryUndo(nil, false, "never")
-	says(t, fmt.Sprint(err), "no stored run of this project changed that")
+	says(t, fmt.Sprint(err), "no stored run of this project changed "+w.dir+"/never")
 
 	for wanted, state := range map[string]runs.State{
 		"was not recorded": {Status: runs.Exited}, "still under way": {Status: runs.Running}, "worked on a copy": {Status: runs.Exited, Work: &runs.Work{Files: 1}},

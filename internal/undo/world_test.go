@@ -102,7 +102,7 @@ func (w *world) tryUndo(run *runs.Run, dryRun bool, names ...string) (string, er
 	if run == nil {
 		all, _ := w.store.List()
 		var err error
-		if run, err = Latest(all, only); err != nil {
+		if run, err = Latest(all, runs.Project{w.dir}, only); err != nil {
 			return "", err
 		}
 	}
