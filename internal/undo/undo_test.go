@@ -9,6 +9,7 @@ import (
 
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/changes"
+	"github.com/agent-container/agent-container/internal/jsonfile"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/runs"
@@ -163,6 +164,7 @@ func TestWhichRunABareUndoMeans(t *testing.T) {
 	for wanted, state := range map[string]runs.State{
 		"was not recorded": {Status: runs.Exited}, "still under way": {Status: runs.Running}, "worked on a copy": {Status: runs.Exited, Work: &runs.Work{Files: 1}},
 	} {
+		state.Workspace = jsonfile.Path(w.dir)
 		other, err := w.store.Create(spec.Spec{}, state)
 		ok(t, err)
 		_, err = w.tryUndo(nil, false)
