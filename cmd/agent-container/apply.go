@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/agent-container/agent-container/internal/approval"
-	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/autorun"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/work"
 )
@@ -53,7 +53,7 @@ func (c *applyCmd) Run(a *app) error {
 
 func (a *app) applier(approved *approval.Approved, options work.ApplyOptions) work.Applier {
 	return work.Applier{
-		ApplyOptions: options, DryRun: a.DryRun, AutoRun: plan.AutoRunFiles(a.catalog),
+		ApplyOptions: options, DryRun: a.DryRun, AutoRun: autorun.Names(a.catalog),
 		Store: runs.In(approved.Config().DataDir), Host: approved.Host(), Programs: approved.Programs(), Console: a.console,
 	}
 }
@@ -64,6 +64,6 @@ type finishApplyCmd struct {
 }
 
 func (c *finishApplyCmd) Run(a *app) error {
-	work.Recover(a.ctx, runs.Store{Dir: c.Store}, a.console)
+	work.Recover(a.ctx, runs.Store{Dir: c.Store}, a.host.Programs(nil), a.console)
 	return nil
 }

@@ -84,7 +84,7 @@ func (a *app) finishKilledRuns(approved *approval.Approved) bool {
 		return false
 	}
 	store := runs.In(approved.Config().DataDir)
-	recovered := work.Recover(a.ctx, store, a.console)
+	recovered := work.Recover(a.ctx, store, approved.Programs(), a.console)
 	finished := launch.Recoverer{Host: approved.Host(), Programs: approved.Programs()}.FinishAll(a.ctx, store, a.console)
 	return recovered || finished
 }

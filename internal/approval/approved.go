@@ -71,3 +71,10 @@ func (a *Approved) InCopy(made plan.Copy) *Approved {
 	other.request.Copy = made
 	return other
 }
+
+// Knowing is the same approval, with the repositories that a walk has found.
+func (a *Approved) Knowing(found []string) *Approved {
+	other := a.Afresh()
+	other.request.Found = found
+	return other
+}

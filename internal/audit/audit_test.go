@@ -3,7 +3,6 @@ package audit
 import (
 	"bytes"
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -12,38 +11,36 @@ import (
 	"testing"
 	"time"
 
+	"github.com/agent-container/agent-container/internal/autorun"
 	"github.com/agent-container/agent-container/internal/host"
-	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/scan"
 )
 
 // project is a repository with one commit, watched as `--git write` does.
 type project struct {
 	testing.TB
 	dir, home string
-	git       hostgit.Git
+	programs  host.Programs
+	// unseen stands for a start whose budget covered nothing.
+	unseen bool
+	saved  scan.Saved
 }
 
-const addSubmodule = `sub() { git init -q "$1"; git -C "$1" commit -q --allow-empty -m x; git add "$1" 2>/dev/null; }; `
+const addSubmodule = `sub() { git init -q "$1"; git -C "$1" commit -q --allow-empty -m x; git add "$1" 2>/dev/null; }
+	bad() { sub "$1"; git -C "$1" config core.fsmonitor x; }; `
 
 func newProject(tb testing.TB, setup string) *project {
 	p := &project{TB: tb, home: paths.Real(tb.TempDir())}
 	p.dir = filepath.Join(p.home, "project")
-	p.git = p.gitOn(os.Getenv("PATH"))
+	p.programs = p.programsOn(os.Getenv("PATH"))
 	p.sh(`git config --global user.name T; git config --global user.email t@example.org; git init -q project`)
 	p.sh(`echo 1 > file; git add file; git commit -qm first; ` + setup)
 	return p
 }
 
-func (p *project) gitOn(path string) hostgit.Git {
-	return hostgit.Git{Programs: host.Facts{Env: map[string]string{"PATH": path, "HOME": p.home, "GIT_CONFIG_NOSYSTEM": "1"}}.Programs(nil)}
-}
-
-// fakeGit is a git that runs script.
-func (p *project) fakeGit(script string) hostgit.Git {
-	dir := p.TempDir()
-	p.must(os.WriteFile(dir+"/git", []byte("#!/bin/sh\n"+script+"\n"), 0o700))
-	return p.gitOn(dir + ":" + os.Getenv("PATH"))
+func (p *project) programsOn(path string) host.Programs {
+	return host.Facts{Env: map[string]string{"PATH": path, "HOME": p.home, "GIT_CONFIG_NOSYSTEM": "1"}}.Programs(nil)
 }
 
 func (p *project) must(err error) {
@@ -55,7 +52,7 @@ func (p *project) must(err error) {
 
 func (p *project) sh(script string) string {
 	p.Helper()
-	cmd := p.gitOn(os.Getenv("PATH")).Programs.Command(context.Background(), "sh", "-ec", addSubmodule+"cd; [ ! -d project ] || cd project; "+script)
+	cmd := p.programsOn(os.Getenv("PATH")).Command(context.Background(), "sh", "-ec", addSubmodule+"cd; [ ! -d project ] || cd project; "+script)
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		p.Fatalf("%s: %v\n%s", script, err, output)
@@ -64,14 +61,22 @@ func (p *project) sh(script string) string {
 }
 
 func (p *project) begin() *Audit {
-	a, err := Begin(p.git, []Watch{
-		{Kind: AutoRun, Root: p.dir, Name: ".envrc"},
-		{Kind: DotGit, Root: p.dir, Name: "new/.git"},
-		{Kind: GitDir, Root: p.dir, Name: ".git"},
-		{Kind: Index, Root: p.dir + "/.git", Name: ".", Worktree: &Watch{Root: p.dir, Name: "."}},
-	})
+	if p.unseen {
+		time.Sleep(30 * time.Millisecond) // past the tick of the last change
+	}
+	walk, err := scan.Begin(p.Context(), []scan.Root{{Path: p.dir}})
 	p.must(err)
-	a.Wait()
+	p.Cleanup(walk.Close)
+	p.saved, err = walk.Save(p.home + "/scan")
+	p.must(err)
+	if p.unseen {
+		p.must(os.Remove(p.saved.File))
+		walk = scan.Load(p.saved)
+	}
+	a, err := Begin(Rules{AutoRun: autorun.Names(nil), Unchecked: []string{p.home + "/agent"}, Watches: []Watch{
+		{Kind: AutoRun, Root: p.dir, Name: ".envrc"}, {Kind: GitDir, Root: p.dir, Name: ".git"}, {Kind: Included, Root: p.dir, Name: "conf/included"},
+	}}, walk, p.programs)
+	p.must(err)
 	return a
 }
 
@@ -82,15 +87,20 @@ func (p *project) save(a *Audit) []byte {
 }
 
 func (p *project) load(saved []byte) *Audit {
-	a, err := Load(bytes.NewReader(saved), p.git)
+	a, err := Load(bytes.NewReader(saved), scan.Load(p.saved), p.programs)
 	p.must(err)
 	return a
+}
+
+func (p *project) end(a *Audit) Report {
+	a.walk.Finish(p.Context())
+	return a.End()
 }
 
 // names lists a report's paths as the test wrote them.
 func (p *project) names(r Report) string {
 	var names []string
-	for _, path := range slices.Concat(r.Changed, r.SetAside) {
+	for _, path := range slices.Concat(r.Changed, r.SetAside, r.Shadows) {
 		name, _, _ := strings.Cut(paths.Rel(path, p.dir), setAsideMark)
 		names = append(names, name)
 	}
@@ -115,13 +125,13 @@ func TestEndInEitherProcess(t *testing.T) {
 		"commondir":          {"git worktree add -q ../w", "echo /x > .git/worktrees/w/commondir", ".git/worktrees/w/commondir", "git -C ../w status"},
 		"new repository":     {"", "git init -q new; git -C new config core.pager x", "new/.git/config", "test -e new/.git/HEAD"},
 		"new pointer":        {"", "mkdir new; echo gitdir: x > new/.git", "new/.git", "test ! -e new/.git"},
-		"first submodule":    {"", "sub s", "s/.git", "test ! -e s/.git"},
-		"second submodule":   {"sub old", "sub s", "s/.git", "test -e old/.git"},
-		"split index":        {"sub old; git update-index --split-index", "sub s", "s/.git", "test -e old/.git"},
-		"index version 4":    {"sub old; git update-index --index-version 4", "sub s", "s/.git", "test -e old/.git"},
+		"first submodule":    {"", "bad s", "s/.git/config", "git -C s log; ! git -C s config core.fsmonitor"},
+		"second submodule":   {"sub old", "bad s", "s/.git/config", "test -e old/.git"},
+		"split index":        {"sub old; git update-index --split-index", "bad s", "s/.git/config", "test -e old/.git"},
+		"index version 4":    {"sub old; git update-index --index-version 4", "bad s", "s/.git/config", "test -e old/.git"},
 	}
 	if runtime.GOOS == "linux" {
-		scenarios["Latin-1"] = scenario{"sub caf\xe9; echo > .git/hooks/\xe9", "sub caf\xe8", "caf\xe8/.git", "test -e caf\xe9/.git; test -e .git/hooks/\xe9"}
+		scenarios["Latin-1"] = scenario{"sub caf\xe9; echo > .git/hooks/\xe9", "bad caf\xe8", "caf\xe8/.git/config", "test -e caf\xe9/.git; test -e .git/hooks/\xe9"}
 	}
 	for name, s := range scenarios {
 		for _, process := range []string{"same", "other"} {
@@ -134,7 +144,7 @@ func TestEndInEitherProcess(t *testing.T) {
 				}
 				p.sh(s.agent)
 				for round, audit := range []*Audit{a, a, p.load(saved)} {
-					if report := audit.End(); p.names(report) != s.want || report.Failed != nil || report.Missing != nil {
+					if report := p.end(audit); p.names(report) != s.want || report.Failed != nil || report.Missing != nil {
 						t.Errorf("End %d gave %+v, want %q", round+1, report, s.want)
 					}
 					p.sh(s.afterwards)
@@ -155,7 +165,7 @@ func TestRemovedSecretLinesAreReported(t *testing.T) {
 	p := newProject(t, "git config url.https://secret@example.org/.pager x")
 	saved := p.save(p.begin())
 	p.sh(`printf '[core]\n\tpager = x\n' > .git/config`)
-	if report := p.load(saved).End(); len(report.Failed) != 1 || !strings.Contains(report.Failed[0].Error(), "without 2 of its lines") {
+	if report := p.end(p.load(saved)); len(report.Failed) != 1 || !strings.Contains(report.Failed[0].Error(), "without 2 of its lines") {
 		t.Errorf("got %+v", report)
 	}
 	p.sh("git config core.bare; ! git config core.pager")
@@ -165,7 +175,7 @@ func TestEndFinishesAfterCrash(t *testing.T) {
 	p := newProject(t, secrets+"; cp .git/config ../old")
 	a := p.begin()
 	p.sh("git config core.fsmonitor x; mv .git/config .git/config" + a.Suffix + "; echo half > .git/config.set-aside-restoring")
-	if report := p.load(p.save(a)).End(); p.names(report) != ".git/config" || report.Failed != nil {
+	if report := p.end(p.load(p.save(a))); p.names(report) != ".git/config" || report.Failed != nil {
 		t.Errorf("got %+v", report)
 	}
 	p.sh("cmp .git/config ../old")
@@ -176,7 +186,7 @@ func TestSecondEndOverwritesNothing(t *testing.T) {
 	a := p.begin()
 	for _, text := range []string{"one", "two"} {
 		p.sh("echo " + text + " > .git/hooks/h")
-		a.End()
+		p.end(a)
 	}
 	if got := p.sh("cat .git/hooks/h.*"); got != "one\ntwo\n" {
 		t.Errorf("kept %q", got)
@@ -187,72 +197,35 @@ func TestRootRemovedOrReplaced(t *testing.T) {
 	p := newProject(t, "")
 	saved := p.save(p.begin())
 	p.sh("echo x > .git/hooks/h; sub s; cd; mv project elsewhere")
-	if report := p.load(saved).End(); !slices.Contains(report.Missing, p.dir) || report.Failed != nil {
+	if report := p.end(p.load(saved)); !slices.Contains(report.Missing, p.dir) || report.Failed != nil {
 		t.Errorf("removed: %+v", report)
 	}
 	p.sh("ln -s elsewhere project")
-	if report := p.load(saved).End(); len(report.Failed) == 0 || report.SetAside != nil {
+	if report := p.end(p.load(saved)); len(report.Failed) == 0 || report.SetAside != nil {
 		t.Errorf("replaced by a link: %+v", report)
 	}
 	p.sh("test -e .git/hooks/h; test -e s/.git")
 }
 
-func TestSilentGitIsNotTakenForNoSubmodules(t *testing.T) {
-	p := newProject(t, "")
-	saved := p.save(p.begin())
-	p.sh("sub s")
-	slow := p.fakeGit("sleep 30")
-	slow.Timeout = 100 * time.Millisecond
-	for cause, git := range map[string]hostgit.Git{"did not answer": slow, "broken": p.fakeGit("echo broken >&2; exit 1"), "no git": {}} {
-		p.git = git
-		if err := errors.Join(p.load(saved).End().Failed...); err == nil || !strings.Contains(err.Error(), cause) {
-			t.Errorf("%s: got %v", cause, err)
-		}
-	}
-}
-
 func TestConfigIsNotTrustedWithoutGit(t *testing.T) {
 	p := newProject(t, "")
-	p.git = hostgit.Git{}
+	p.programs = host.Programs{}
 	a := p.begin()
 	p.sh("git config core.fsmonitor x")
-	if report := a.End(); p.names(report) != ".git/config" {
+	if report := p.end(a); p.names(report) != ".git/config" {
 		t.Errorf("got %+v", report)
 	}
-}
-
-func TestSubmodulesStayIfGitFailedAtTheStart(t *testing.T) {
-	p := newProject(t, "sub old")
-	working := p.git
-	p.git = p.fakeGit("exit 1")
-	saved := p.save(p.begin())
-	p.git = working
-	p.sh("sub s")
-	if report := p.load(saved).End(); len(report.Failed) != 2 || report.SetAside != nil {
-		t.Errorf("got %+v", report)
-	}
-}
-
-func TestUntouchedRepositoryRunsNoGit(t *testing.T) {
-	t.Parallel()
-	p := newProject(t, "sleep 2.1") // until the index's stamp can be trusted
-	p.git = p.fakeGit(`touch "$HOME/ran"`)
-	saved := p.save(p.begin())
-	p.load(saved).End()
-	p.sh("test ! -e ../ran; touch -r .git/index ../time; printf D | dd of=.git/index conv=notrunc; touch -r ../time .git/index")
-	p.load(saved).End()
-	p.sh("test -e ../ran")
 }
 
 func TestLoadRefusesWhatSaveDidNotWrite(t *testing.T) {
 	p := newProject(t, "")
 	saved := p.save(p.begin())
-	bad := [][]byte{bytes.Replace(saved, []byte("audit 1"), []byte("audit 2"), 1)}
+	bad := [][]byte{bytes.Replace(saved, []byte("audit 2"), []byte("audit 3"), 1)}
 	for length := range saved {
 		bad = append(bad, saved[:length])
 	}
 	for _, data := range bad {
-		if _, err := Load(bytes.NewReader(data), p.git); err == nil {
+		if _, err := Load(bytes.NewReader(data), &scan.Scan{}, p.programs); err == nil {
 			t.Fatalf("loaded %q", data)
 		}
 	}
@@ -263,6 +236,6 @@ func BenchmarkBeginAndSave(b *testing.B) {
 	for b.Loop() {
 		a := p.begin()
 		p.save(a)
-		a.closeRoots()
+		a.Close()
 	}
 }

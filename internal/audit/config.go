@@ -2,10 +2,8 @@ package audit
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"slices"
 	"strings"
 	"unicode"
@@ -37,23 +35,20 @@ var everydayKeys = map[string][]string{
 	"submodule":  {"url", "active"},
 }
 
-func recordConfig(root *os.Root, name, text string) *configFile {
-	config := &configFile{Mode: 0o600, text: text}
-	if info, err := root.Lstat(name); err == nil {
-		config.Mode = info.Mode().Perm()
-	}
+func recordConfig(text string, mode fs.FileMode) *configFile {
+	config := &configFile{Mode: mode, text: text}
 	section := ""
 	for _, line := range configLines(text) {
 		trimmed := strings.TrimSpace(line)
 		inside, isHeader := strings.CutPrefix(trimmed, "[")
 		key, value, _ := strings.Cut(trimmed, "=")
 		everyday := trimmed == "" || trimmed == "../.." || // the whole of a commondir
-			slices.Contains(everydayKeys[section], strings.ToLower(strings.TrimSpace(key))) && isPlain(value, section == "user")
+			slices.Contains(everydayKeys[section], strings.ToLower(strings.TrimSpace(key))) && holdsNoSecret(value, section == "user")
 		if isHeader {
 			inside, isClosed := strings.CutSuffix(inside, "]")
 			word, subsection, _ := strings.Cut(inside, " ")
 			section = strings.ToLower(word)
-			everyday = isClosed && everydayKeys[section] != nil && isPlain(strings.Trim(subsection, `"`), false)
+			everyday = isClosed && everydayKeys[section] != nil && holdsNoSecret(strings.Trim(subsection, `"`), false)
 		}
 		if everyday {
 			config.Lines = append(config.Lines, configLine{Text: line, IsHeader: isHeader})
@@ -64,8 +59,8 @@ func recordConfig(root *os.Root, name, text string) *configFile {
 	return config
 }
 
-// isPlain is false of a value with a login, a query, a comment, or a word as long as a token.
-func isPlain(value string, mayBeEmail bool) bool {
+// holdsNoSecret is false of a value with a login, a query, a comment, or a word as long as a token.
+func holdsNoSecret(value string, mayBeEmail bool) bool {
 	const shortestToken = 20
 	value = strings.TrimPrefix(strings.TrimSpace(value), "git@")
 	isSeparator := func(r rune) bool { return strings.ContainsRune(" ./:*+~", r) || r == '@' && mayBeEmail }
@@ -119,25 +114,6 @@ func (c *configFile) oldText(present string) (text string, lost int) {
 	return old.String(), lost
 }
 
-// restore puts the file back whole or not at all, given the text that was set aside.
-func (c *configFile) restore(root *os.Root, name, setAside string) error {
-	text, lost := c.oldText(setAside)
-	staged := name + setAsideMark + "restoring"
-	_ = root.RemoveAll(staged)
-	file, err := root.OpenFile(staged, os.O_WRONLY|os.O_CREATE|os.O_EXCL, c.Mode)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(text)
-	_ = file.Chmod(c.Mode) // not every filesystem has modes
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	if err := root.Rename(staged, name); err != nil {
-		return err
-	}
-	if lost > 0 {
-		return fmt.Errorf("it was put back without %d of its lines, which the run removed and which may have held a secret, so no copy was kept; set them again", lost)
-	}
-	return nil
+func lostLinesError(lost int) error {
+	return fmt.Errorf("it was put back without %d of its lines, which the run removed and which may have held a secret, so no copy was kept; set them again", lost)
 }

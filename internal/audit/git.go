@@ -1,199 +1,254 @@
 package audit
 
 import (
-	"fmt"
 	"io/fs"
 	"maps"
-	"os"
-	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
-	"github.com/agent-container/agent-container/internal/hostgit"
+	"golang.org/x/sync/errgroup"
+
 	"github.com/agent-container/agent-container/internal/paths"
-	"github.com/agent-container/agent-container/internal/textfile"
 )
 
-const (
-	setAsideMark = ".set-aside-"
-	linkMark     = "\x00link to "
-	fileMark     = "\x00file "
-	directory    = "\x00directory"
-)
+// A git directory is made harmless where it lies, whatever leads to it: its hooks and its unusual
+// settings are set aside, and its commits stay. What leads to one is judged in pointers.go.
 
-// pointer says what a .git is: nothing, a directory, or a file or link that leads to one.
-func pointer(root *os.Root, name string) string {
-	info, err := root.Lstat(name)
-	switch {
-	case err != nil:
-		return ""
-	case info.IsDir():
-		return directory
-	case info.Mode()&fs.ModeSymlink != 0:
-		target, _ := root.Readlink(name)
-		return linkMark + target
-	}
-	return fileMark + content(root, name)
-}
-
-// metadata returns the content of each file in a git directory that can make git run a command,
-// and the names that this audit has set aside there.
-func (a *Audit) metadata(root *os.Root, gitDir string) (found map[string]string, aside []string) {
-	found = map[string]string{}
-	// children lists a directory. A link in its place is itself an entry.
-	children := func(dir string) (names []string) {
-		if kind := pointer(root, dir); kind != directory {
-			if kind != "" {
-				found[dir] = kind
-			}
-			return nil
-		}
-		entries, _ := fs.ReadDir(root.FS(), reopen(root, dir))
-		for _, entry := range entries {
-			if strings.Contains(entry.Name(), a.Suffix) {
-				aside = append(aside, filepath.Join(root.Name(), dir, entry.Name()))
-			} else if !strings.Contains(entry.Name(), setAsideMark) {
-				names = append(names, path.Join(dir, entry.Name()))
-			}
-		}
-		return names
-	}
-	var visit func(dir string)
-	visit = func(dir string) {
-		names := children(dir)
-		isRepository := dir == gitDir || slices.Contains(names, path.Join(dir, "HEAD"))
-		for _, name := range names {
-			var files []string
-			// In lower case, since a macOS disk ignores it.
-			switch base := strings.ToLower(path.Base(name)); {
-			case !isRepository: // a submodule's name may hold slashes
-				visit(name)
-			case base == "config" || base == "config.worktree" || base == "commondir":
-				files = []string{name}
-			case base == "hooks":
-				files = slices.DeleteFunc(children(name), func(hook string) bool { return strings.HasSuffix(hook, ".sample") })
-			case base == "rebase-merge":
-				files = slices.DeleteFunc(children(name), func(file string) bool {
-					base := strings.ToLower(path.Base(file))
-					return base != "git-rebase-todo" && base != "strategy"
-				})
-			case base == "modules" || base == "worktrees":
-				for _, nested := range children(name) {
-					visit(nested)
-				}
-			}
-			for _, file := range files {
-				found[file] = pointer(root, file)
-			}
-		}
-	}
-	if pointer(root, gitDir) == directory {
-		visit(gitDir)
-	}
-	return found, aside
-}
-
-// reopen gives the owner back a directory that was made unreadable to hide a hook, or unwritable to keep one.
-func reopen(root *os.Root, dir string) string {
-	if info, err := root.Stat(dir); err == nil && info.Mode().Perm()&0o700 != 0o700 {
-		_ = root.Chmod(dir, info.Mode()|0o700)
-	}
-	return dir
-}
-
-// metadataFile is one result of metadata, as it was before the run.
+// metadataFile is a file that can make git run a command, as it was before the run.
 type metadataFile struct {
 	Digest string
 	// Config is set for the files that a repository needs, which are put back.
 	Config *configFile
 }
 
-func (a *Audit) recordMetadata(root *os.Root, gitDir string) map[string]metadataFile {
-	found, _ := a.metadata(root, gitDir)
-	files := make(map[string]metadataFile, len(found))
-	for name, value := range found {
-		file := metadataFile{Digest: paths.Digest(value)}
-		if text, isFile := strings.CutPrefix(value, fileMark); isFile && slices.Contains([]string{"config", "config.worktree", "commondir"}, path.Base(name)) {
-			file.Config = recordConfig(root, name, text)
-		}
-		files[name] = file
-	}
-	return files
+// gitDir is what matters of a git directory.
+type gitDir struct {
+	path string
+	// files can make git run a command. A link in the place of a directory of them is one too.
+	files []string
+	// aside are the names that this audit has set aside there.
+	aside []string
 }
 
-func (a *Audit) checkDotGit(report *Report, root *os.Root, name string, before state) {
-	a.reportEarlier(report, root, name)
-	if now := pointer(root, name); now == directory {
-		a.checkGitDir(report, root, name, before.Metadata)
-	} else if now != "" && paths.Digest(now) != before.Fingerprint {
-		a.setAside(report, root, name)
-	}
+func isConfig(path string) bool {
+	return slices.Contains([]string{"config", "config.worktree", "commondir"}, strings.ToLower(filepath.Base(path)))
 }
 
-func (a *Audit) checkGitDir(report *Report, root *os.Root, gitDir string, before map[string]metadataFile) {
-	after, aside := a.metadata(root, gitDir)
-	report.SetAside = append(report.SetAside, aside...)
-	for _, name := range slices.Sorted(maps.Keys(after)) {
-		if paths.Digest(after[name]) == before[name].Digest {
-			continue
+// gitDirs lists the git directory at top, and after it those of its submodules and work trees.
+func (c *check) gitDirs(top string) (found []*gitDir) {
+	children := func(owner *gitDir, dir string) (all []string) {
+		if c.stat(dir).Mode&fs.ModeSymlink != 0 {
+			owner.files = append(owner.files, dir)
 		}
-		now, isFile := strings.CutPrefix(after[name], fileMark)
-		old, _ := before[name].Config.oldText(now)
-		if !isFile || len(now) >= textfile.MiB || !a.harmless(name, old, now) {
-			a.setAside(report, root, name)
+		for _, name := range c.list(dir) {
+			if path := filepath.Join(dir, name); strings.Contains(name, c.Suffix) {
+				owner.aside = append(owner.aside, path)
+			} else if !strings.Contains(name, setAsideMark) {
+				all = append(all, path)
+			}
 		}
+		return all
 	}
-	// In a pass of its own, since an earlier End may have been killed at this point.
-	for _, name := range slices.Sorted(maps.Keys(before)) {
-		if config := before[name].Config; config != nil && pointer(root, name) == "" && pointer(root, name+a.Suffix) != "" {
-			if err := config.restore(root, name, content(root, name+a.Suffix)); err != nil {
-				report.Failed = append(report.Failed, fmt.Errorf("%q: %w", filepath.Join(root.Name(), name), err))
+	var visit func(owner *gitDir, dir string)
+	visit = func(owner *gitDir, dir string) {
+		if owner != nil && !c.exists(dir+"/HEAD") && c.GitDirs[dir] == 0 { // a submodule's name may hold slashes
+			for _, nested := range children(owner, dir) {
+				visit(owner, nested)
+			}
+			return
+		}
+		own := &gitDir{path: dir}
+		found = append(found, own)
+		for _, path := range children(own, dir) {
+			// In lower case, since a macOS disk ignores it.
+			switch base := strings.ToLower(filepath.Base(path)); {
+			case isConfig(path) && !c.stat(path).Mode.IsDir():
+				own.files = append(own.files, path)
+			case base == "hooks", base == "rebase-merge", base == "sequencer":
+				listed := children(own, path)
+				own.files = append(own.files, slices.DeleteFunc(listed, func(file string) bool { return !canRun(base, filepath.Base(file)) })...)
+			case base == "modules" || base == "worktrees":
+				for _, nested := range children(own, path) {
+					visit(own, nested)
+				}
 			}
 		}
 	}
+	if c.stat(top).Mode.IsDir() {
+		visit(nil, top)
+	}
+	return found
 }
 
-// harmless reports whether a change is one that everyday git commands make.
-func (a *Audit) harmless(name, old, now string) bool {
-	if path.Base(path.Dir(name)) == "hooks" {
-		return false
+// canRun reports whether git runs a file of its directory dir, or what the file names.
+func canRun(dir, name string) bool {
+	if dir == "hooks" {
+		return !strings.HasSuffix(name, ".sample")
 	}
-	switch path.Base(name) {
-	case "commondir":
-		return now == "../..\n" && path.Base(path.Dir(path.Dir(name))) == "worktrees"
-	case "git-rebase-todo":
-		return !regexp.MustCompile(`(?m)^\s*(x|exec)\s`).MatchString(now)
-	case "config", "config.worktree":
-		kept, _ := a.git.Parse(old)
-		settings, err := a.git.Parse(now)
-		plain := regexp.MustCompile(`^(core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks)=\w*` +
-			`|user\.(name|email)=.*|extensions\.(objectformat|refstorage)=\w+|branch\.[^=]*\.(merge|rebase|vscode-merge-base)=.*|branch\.[^=]*\.remote=[\w-]+` +
-			`|remote\.[^=]*\.fetch=.*|remote\.[^=]*\.url=(https://|git@)\w[\w.:/@~+-]*)$`)
-		return err == nil && a.git.Installed() && !slices.ContainsFunc(settings, func(s hostgit.Setting) bool {
-			return !slices.Contains(kept, s) && (strings.Contains(s.Key, "=") || !plain.MatchString(s.Key+"="+s.Value))
+	return slices.Contains([]string{"git-rebase-todo", "strategy", "opts"}, strings.ToLower(name))
+}
+
+// recordGitDirs reads many at once, since on NFS each one mostly waits.
+func (a *Audit) recordGitDirs(tops []string) {
+	var readers errgroup.Group
+	readers.SetLimit(16)
+	var recording sync.Mutex
+	inodes := map[string]uint64{}
+	for _, top := range slices.Compact(slices.Sorted(slices.Values(tops))) {
+		readers.Go(func() error {
+			c := a.newCheck()
+			defer c.close()
+			c.recording = true
+			for _, dir := range c.gitDirs(top) {
+				inode, files := c.stat(dir.path).Inode, c.record(dir.files)
+				recording.Lock()
+				inodes[dir.path] = inode
+				maps.Copy(a.Metadata, files)
+				recording.Unlock()
+			}
+			return nil
 		})
 	}
-	return false
+	_ = readers.Wait()
+	a.GitDirs = inodes
 }
 
-func (a *Audit) setAside(report *Report, root *os.Root, name string) {
-	reopen(root, path.Dir(name))
-	aside := name + a.Suffix
-	for pointer(root, aside) != "" { // from an earlier End
-		aside += "+"
+func (c *check) record(files []string) map[string]metadataFile {
+	recorded := make(map[string]metadataFile, len(files))
+	for _, path := range files {
+		found := c.read(path)
+		file := metadataFile{Digest: found.digest()}
+		if found.mode.IsRegular() && isConfig(path) {
+			file.Config = recordConfig(found.text, c.stat(path).Mode.Perm())
+		}
+		recorded[path] = file
 	}
-	if err := root.Rename(name, aside); err != nil {
-		report.Failed = append(report.Failed, fmt.Errorf("%q: %w", filepath.Join(root.Name(), name), err))
+	return recorded
+}
+
+// checkGit makes harmless the repositories that were found, and those that were there before.
+func (c *check) checkGit(found []string) {
+	var closed []string
+	for _, watch := range c.Watches {
+		if path := watch.Path(); watch.Kind == ClosedGitDir && c.stat(path).Inode == c.GitDirs[path] {
+			closed = append(closed, path)
+		}
+	}
+	// One that was there before counts without its HEAD too, since a work tree's record can still use it.
+	known := slices.DeleteFunc(slices.Collect(maps.Keys(c.GitDirs)), func(dir string) bool { return paths.WithinAny(dir, closed) })
+	for _, top := range slices.Sorted(slices.Values(slices.Concat(found, known))) {
+		if _, done := c.checked[top]; done || filepath.Base(top) != ".git" && c.GitDirs[top] == 0 && !c.exists(top+"/HEAD") {
+			continue
+		}
+		for _, dir := range c.gitDirs(top) {
+			c.checked[dir.path] = c.checkGitDir(dir)
+		}
+	}
+	for _, path := range found {
+		if filepath.Base(path) == ".git" {
+			c.checkPointer(path)
+		}
+	}
+	for _, watch := range c.Watches {
+		if watch.Kind == Included {
+			c.checkIncluded(watch.Path())
+		}
+	}
+}
+
+// formerPath is where a git directory was before the run, or "". The user may have moved it since.
+func (c *check) formerPath(dir string) string {
+	if c.GitDirs[dir] != 0 {
+		return dir
+	}
+	inode := c.stat(dir).Inode
+	for former, known := range c.GitDirs {
+		if known == inode && c.stat(former).Inode != inode {
+			return former
+		}
+	}
+	return ""
+}
+
+// checkGitDir reports whether dir is still a git directory.
+func (c *check) checkGitDir(dir *gitDir) bool {
+	c.SetAside = append(c.SetAside, dir.aside...)
+	former := c.formerPath(dir.path)
+	before := func(path string) metadataFile {
+		if former == "" {
+			return metadataFile{}
+		}
+		return c.Metadata[filepath.Join(former, paths.Rel(path, dir.path))]
+	}
+	scanned, name := innermost(c.scanned, dir.path)
+	unseen := former == "" && scanned != nil && !scanned.Saw(name)
+	risky := slices.DeleteFunc(dir.files, func(path string) bool {
+		if unseen && !c.isNew(path) {
+			return true
+		}
+		now := c.read(path)
+		return now.digest() == before(path).Digest || now.mode.IsRegular() && c.harmless(path, now.text, before(path).Config)
+	})
+	// An ordinary directory was made into a repository. Its config or hooks are the user's own files, and may be hidden ones.
+	if former == "" && slices.ContainsFunc(risky, func(path string) bool { return !c.isNew(path) }) {
+		c.setAside(dir.path + "/HEAD")
+		return false
+	}
+	for _, path := range risky {
+		if aside := c.setAside(path); aside != "" {
+			c.replace(path, aside, before(path).Config)
+		}
+	}
+	for _, aside := range dir.aside { // an earlier check may have been killed between the two steps
+		if path, isFirst := strings.CutSuffix(aside, c.Suffix); isFirst && c.live == nil {
+			c.replace(path, aside, before(path).Config)
+		}
+	}
+	return true
+}
+
+// harmless reports whether a file is as everyday git commands leave it.
+func (c *check) harmless(path, text string, before *configFile) bool {
+	dir := filepath.Dir(path)
+	name := strings.ToLower(filepath.Base(path))
+	switch {
+	case name == "commondir":
+		records := filepath.Dir(dir)
+		return text == "../..\n" && filepath.Base(records) == "worktrees" && c.checked[filepath.Dir(records)]
+	case isConfig(path):
+		old, _ := before.oldText(text)
+		_, dropped := c.plainConfig(dir, text, old)
+		return !dropped
+	case c.live != nil && !strings.EqualFold(filepath.Base(dir), "hooks"): // the agent's own rebase is under way, and no editor goes on with one
+		return true
+	case name == "git-rebase-todo":
+		return !regexp.MustCompile(`(?m)^\s*(x|exec)\s`).MatchString(text)
+	}
+	return name == "opts" && !strings.Contains(strings.ToLower(text), "strategy")
+}
+
+// replace gives a repository back the config that it had or, if it is new, the harmless part of the one that was set aside.
+func (c *check) replace(path, aside string, before *configFile) {
+	if !isConfig(path) || c.exists(path) {
 		return
 	}
-	report.SetAside = append(report.SetAside, filepath.Join(root.Name(), aside))
-}
-
-// reportEarlier names a path that an earlier End set aside, since its report may have been lost.
-func (a *Audit) reportEarlier(report *Report, root *os.Root, name string) {
-	if pointer(root, name+a.Suffix) != "" {
-		report.SetAside = append(report.SetAside, filepath.Join(root.Name(), name+a.Suffix))
+	var text string
+	if found := c.read(aside); found.mode.IsRegular() {
+		text = found.text
+	}
+	if before != nil {
+		old, lost := before.oldText(text)
+		if err := c.create(path, old, before.Mode); err != nil {
+			c.fail(path, err)
+		} else if lost > 0 {
+			c.fail(path, lostLinesError(lost))
+		}
+	} else if plain, _ := c.plainConfig(filepath.Dir(path), text, ""); plain != "" && !strings.EqualFold(filepath.Base(path), "commondir") {
+		if err := c.create(path, plain, c.stat(aside).Mode.Perm()|0o600); err != nil {
+			c.fail(path, err)
+		}
 	}
 }

@@ -34,7 +34,7 @@ func Compare(before, after *Record) iter.Seq[Difference] {
 			if uncovered.Covers(dir) {
 				continue
 			}
-			for old, now := range pairs(before.Dirs[dir], after.Dirs[dir]) {
+			for old, now := range Pairs(before.Dirs[dir], after.Dirs[dir]) {
 				same := old.Stamp == now.Stamp && !before.Racy(old.Stamp) || old.Mode.IsDir() && old.Mode == now.Mode
 				if !same && !yield(Difference{Join(dir, max(old.Name, now.Name)), old, now}) {
 					return
@@ -44,8 +44,8 @@ func Compare(before, after *Record) iter.Seq[Difference] {
 	}
 }
 
-// pairs matches the entries of two listings by name.
-func pairs(before, after Listing) iter.Seq2[Entry, Entry] {
+// Pairs matches the entries of two listings by name. An absent side has no Name.
+func Pairs(before, after Listing) iter.Seq2[Entry, Entry] {
 	return func(yield func(Entry, Entry) bool) {
 		a, b := listingReader{rest: string(before)}, listingReader{rest: string(after)}
 		moreA, moreB := a.next(), b.next()

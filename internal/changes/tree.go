@@ -1,12 +1,10 @@
 package changes
 
 import (
-	"context"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -225,41 +223,13 @@ func (c *Cursor) OpenDir(dir string) (*os.File, error) {
 	return os.NewFile(uintptr(fd), dir), nil
 }
 
-// List describes a directory's entries, sorted by name. With a positive limit it stops after
-// that many. skip may be nil; what it accepts is not even looked at.
-func (c *Cursor) List(ctx context.Context, dir string, limit int, skip func(path string) bool) ([]Info, error) {
-	opened, err := c.OpenDir(dir)
-	if errors.Is(err, unix.EACCES) && c.tree.Unlock {
-		if parent, name, parentErr := c.Parent(dir); parentErr == nil && chmodAt(parent, name, 0o700) == nil {
-			opened, err = c.OpenDir(dir)
-		}
-	}
+// Chmod changes the mode of anything but a link.
+func (c *Cursor) Chmod(file string, mode fs.FileMode) error {
+	dir, name, err := c.Parent(file)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer opened.Close()
-	names, err := opened.Readdirnames(limit)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	slices.Sort(names)
-	names = slices.Compact(names) // a rename can show a name twice
-	entries := make([]Info, 0, len(names))
-	for _, name := range names {
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		if skip != nil && skip(Join(dir, name)) {
-			continue
-		}
-		switch info, err := statAt(c.fd, name); {
-		case err == nil:
-			entries = append(entries, info)
-		case !Gone(err):
-			return nil, err
-		}
-	}
-	return entries, nil
+	return chmodAt(dir, name, mode)
 }
 
 // Gone reports whether an error means that a path was removed or replaced.

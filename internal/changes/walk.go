@@ -22,6 +22,12 @@ type WalkOptions struct {
 	// Filter returns those of a directory's entries to record and go into, in order. It may set
 	// their hashes. It is called from the caller's goroutine, for a directory before those in it.
 	Filter func(dir string, entries []Info) []Info
+	// Keep leaves out an entry that has been looked at, before it takes any memory. It is called as Skip is.
+	Keep func(dir string, entry Entry) bool
+	// MaxEntries, if positive, leaves a larger directory uncovered.
+	MaxEntries int
+	// Earlier is a record of the same tree. The listings that are equal share their memory.
+	Earlier *Record
 }
 
 type listed struct {
@@ -41,7 +47,7 @@ func (t *Tree) Walk(ctx context.Context, options WalkOptions) *Record {
 	work, results := make(chan string, walkers), make(chan listed, walkers)
 	defer close(work)
 	for range walkers {
-		go t.listEach(ctx, work, options.Skip, results)
+		go t.listEach(ctx, work, options, results)
 	}
 	reading := PathSet{}
 	for len(queue)+len(reading) > 0 && ctx.Err() == nil {
@@ -53,27 +59,27 @@ func (t *Tree) Walk(ctx context.Context, options WalkOptions) *Record {
 		case <-ctx.Done():
 		case result := <-results:
 			delete(reading, result.dir)
-			queue = append(queue, record.add(result, options.Filter)...)
+			queue = append(queue, record.add(result, options)...)
 		}
 	}
 	for dir := range reading {
 		queue = append(queue, dir)
 	}
 	for _, dir := range queue {
-		record.Uncovered = append(record.Uncovered, LeftOut{dir, "time ran out"})
+		record.Uncovered = append(record.Uncovered, LeftOut{dir, OutOfTime})
 	}
 	slices.SortFunc(record.Uncovered, func(a, b LeftOut) int { return strings.Compare(a.Path, b.Path) })
 	return record
 }
 
-func (t *Tree) listEach(ctx context.Context, dirs <-chan string, skip func(string) bool, results chan<- listed) {
+func (t *Tree) listEach(ctx context.Context, dirs <-chan string, options WalkOptions, results chan<- listed) {
 	cursor := t.Cursor()
 	defer cursor.Close()
 	for dir := range dirs {
 		// No ordinary program can name what lies deeper, and it bounds the cost of an endless tree.
 		result := listed{dir: dir, err: unix.ENAMETOOLONG}
 		if len(dir) < unix.PathMax {
-			result.entries, result.err = cursor.List(ctx, dir, 0, skip)
+			result.entries, result.err = cursor.list(ctx, dir, 0, options)
 		}
 		if ctx.Err() == nil {
 			results <- result
@@ -82,7 +88,7 @@ func (t *Tree) listEach(ctx context.Context, dirs <-chan string, skip func(strin
 }
 
 // add returns the directories to read next. One that went away may have been renamed, so it counts as not covered.
-func (r *Record) add(result listed, filter func(string, []Info) []Info) (dirs []string) {
+func (r *Record) add(result listed, options WalkOptions) (dirs []string) {
 	if result.err != nil {
 		reason := result.err.Error()
 		if Gone(result.err) {
@@ -91,10 +97,14 @@ func (r *Record) add(result listed, filter func(string, []Info) []Info) (dirs []
 		r.Uncovered = append(r.Uncovered, LeftOut{result.dir, reason})
 		return nil
 	}
-	if filter != nil {
-		result.entries = filter(result.dir, result.entries)
+	if options.Filter != nil {
+		result.entries = options.Filter(result.dir, result.entries)
 	}
-	r.Dirs[result.dir] = NewListing(result.entries)
+	listing := NewListing(result.entries)
+	if earlier := options.Earlier; earlier != nil && earlier.Dirs[result.dir] == listing {
+		listing = earlier.Dirs[result.dir]
+	}
+	r.Dirs[result.dir] = listing
 	for _, entry := range result.entries {
 		if entry.Mode.IsDir() {
 			dirs = append(dirs, Join(result.dir, entry.Name))
@@ -103,5 +113,10 @@ func (r *Record) add(result listed, filter func(string, []Info) []Info) (dirs []
 	return dirs
 }
 
-// Vanished is the Reason for a path that went away between being listed and being read.
-const Vanished = "it was moved or removed while it was read"
+// Reasons why a directory is uncovered.
+const (
+	// Vanished is for a path that went away between being listed and being read.
+	Vanished  = "it was moved or removed while it was read"
+	OutOfTime = "time ran out"
+	TooLarge  = "it has too many entries"
+)

@@ -48,3 +48,13 @@ func Listing(names []string) string {
 	}
 	return out.String()
 }
+
+// Few puts the first of some names, which an agent may have chosen, on one line.
+func Few(names []string) string {
+	const shown = 4
+	line := Line(strings.Join(names[:min(len(names), shown)], ", "))
+	if len(names) > shown {
+		line += fmt.Sprintf(" and %d more", len(names)-shown)
+	}
+	return line
+}

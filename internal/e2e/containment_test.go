@@ -133,8 +133,12 @@ var ownProcesses = []breach{
 }
 
 func TestContainment(t *testing.T) {
+	contain(t, slices.Concat(onlyListed, unprivileged, privateHome, noWidening, readOnlyGit, autoRunFiles(), ownProcesses))
+}
+
+func contain(t *testing.T, breaches []breach) {
 	t.Parallel()
-	for _, b := range slices.Concat(onlyListed, unprivileged, privateHome, noWidening, readOnlyGit, autoRunFiles(), ownProcesses) {
+	for _, b := range breaches {
 		t.Run(strings.ReplaceAll(b.name, "/", "_"), func(t *testing.T) {
 			lab.OnEngines(t, func(t *testing.T, w *lab.World) {
 				if succeeded, result := b.try(w, false); succeeded || result.Code == 125 {

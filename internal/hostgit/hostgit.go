@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -85,13 +84,6 @@ func Last(settings []Setting, key string) (value string) {
 	return value
 }
 
-// Gitlinks lists the submodule paths in an index file, or in the repository's own if that is
-// empty. Host git runs in each of them during `git status`.
-func (g Git) Gitlinks(gitDir, index string) ([]string, error) {
-	const gitlink = 0o160000
-	return g.indexed(gitDir, index, gitlink)
-}
-
 // Head returns the commit that HEAD is at, or "" if there is none yet.
 func (g Git) Head(gitDir string) (string, error) {
 	output, err := g.run(invocation{gitDir: gitDir}, "rev-parse", "--quiet", "--verify", "HEAD")
@@ -99,19 +91,6 @@ func (g Git) Head(gitDir string) (string, error) {
 		err = nil
 	}
 	return strings.TrimSpace(output), err
-}
-
-// indexed goes by the type bits of a mode alone, as git does. Type 0 is any.
-func (g Git) indexed(gitDir, index string, fileType uint64) (paths []string, err error) {
-	output, err := g.run(invocation{gitDir: gitDir, index: index}, "-c", "core.fsmonitor=", "ls-files", "--stage", "-z")
-	for entry := range strings.SplitSeq(output, "\x00") {
-		digits, _, _ := strings.Cut(entry, " ")
-		mode, _ := strconv.ParseUint(digits, 8, 32)
-		if _, path, _ := strings.Cut(entry, "\t"); path != "" && (fileType == 0 || mode&syscall.S_IFMT == fileType) {
-			paths = append(paths, path)
-		}
-	}
-	return paths, err
 }
 
 // ErrTimeout means that git gave no answer, which is not the same as an empty one.

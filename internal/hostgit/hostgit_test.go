@@ -32,13 +32,12 @@ func newGit(t *testing.T) (git Git, home string, sh func(script string) string) 
 func TestIndexIsListedWithoutRunningItsMonitor(t *testing.T) {
 	git, home, sh := newGit(t)
 	sh(`cd r; echo > 'a b'; ln -s x link; git add .; git update-index --add --cacheinfo "160000,$(git hash-object 'a b'),sub"; git config core.fsmonitor 'touch ~/ran'`)
-	links, linksErr := git.Gitlinks(home+"/r/.git", "")
 	files, filesErr := git.Indexed(home+"/r/.git", "")
-	if !slices.Equal(links, []string{"sub"}) || !slices.Equal(files, []string{"a b", "link", "sub"}) || linksErr != nil || filesErr != nil {
-		t.Errorf("got %q and %q: %v, %v", links, files, linksErr, filesErr)
+	if !slices.Equal(files, []string{"a b", "link", "sub"}) || filesErr != nil {
+		t.Errorf("got %q: %v", files, filesErr)
 	}
 	sh("test ! -e ran; echo broken > r/.git/index")
-	if _, err := git.Gitlinks(home+"/r/.git", ""); err == nil || !strings.Contains(err.Error(), "index") {
+	if _, err := git.Indexed(home+"/r/.git", ""); err == nil || !strings.Contains(err.Error(), "index") {
 		t.Errorf("a broken index gave %v", err)
 	}
 }

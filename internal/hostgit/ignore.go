@@ -9,8 +9,14 @@ import (
 )
 
 // Indexed lists every path in an index file, links and submodules too. If index is empty it is the repository's own.
-func (g Git) Indexed(gitDir, index string) ([]string, error) {
-	return g.indexed(gitDir, index, 0)
+func (g Git) Indexed(gitDir, index string) (paths []string, err error) {
+	output, err := g.run(invocation{gitDir: gitDir, index: index}, "-c", "core.fsmonitor=", "ls-files", "--stage", "-z")
+	for entry := range strings.SplitSeq(output, "\x00") {
+		if _, path, _ := strings.Cut(entry, "\t"); path != "" {
+			paths = append(paths, path)
+		}
+	}
+	return paths, err
 }
 
 // IgnoreSettings returns core.excludesFile or its default, and core.ignoreCase, for the work tree at top.

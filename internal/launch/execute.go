@@ -4,17 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/internal/approval"
-	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/prepare"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/sandbox"
-	"github.com/agent-container/agent-container/internal/scan"
 )
 
 // ErrTimeout means that the command or its check ran past Spec.Timeout.
@@ -58,17 +57,31 @@ func (e *execution) run(ctx context.Context) (err error) {
 
 // step runs one sandbox, and calls exited if its command came to an end.
 func (e *execution) step(ctx context.Context, approved *approval.Approved, exited func(code int)) error {
-	err := e.try(ctx, approved, exited)
-	if !errors.Is(err, sandbox.ErrNoOverlay) || e.saved { // by the time of the check, the overlays hold work
-		return err
+	checks := &checks{}
+	defer checks.close()
+	err := e.try(ctx, approved, checks, exited)
+	if errors.Is(err, sandbox.ErrNoOverlay) && !e.saved { // by the time of the check, the overlays hold work
+		if err := e.copy.CopyInstead(ctx); err != nil {
+			return e.copy.place.explain(e.ready, err)
+		}
+		err = e.try(ctx, approved, checks, exited)
 	}
-	if err := e.copy.CopyInstead(ctx); err != nil {
-		return e.copy.place.explain(e.ready, err)
-	}
-	return e.try(ctx, approved, exited)
+	return err
 }
 
-func (e *execution) try(ctx context.Context, approved *approval.Approved, exited func(code int)) error {
+// try runs a sandbox, and a second one in its place if the walk finds repositories that the first one's plan lacks.
+func (e *execution) try(ctx context.Context, approved *approval.Approved, checks *checks, exited func(code int)) error {
+	err := e.tryPlan(ctx, approved, checks, exited)
+	if errors.Is(err, errMoreRepositories) {
+		return e.tryPlan(ctx, approved, checks, exited)
+	}
+	return err
+}
+
+func (e *execution) tryPlan(ctx context.Context, approved *approval.Approved, checks *checks, exited func(code int)) error {
+	if checks.found != nil {
+		approved = approved.Knowing(checks.found)
+	}
 	var overlays []backend.Overlay
 	if e.copy != nil {
 		var made plan.Copy
@@ -94,31 +107,18 @@ func (e *execution) try(ctx context.Context, approved *approval.Approved, exited
 		defer cancel()
 	}
 
-	walk, err := scan.Begin(ctx, p.Scanned)
-	if err != nil {
+	if err := checks.use(ctx, p, e.console); err != nil {
 		return err
 	}
-	defer walk.Close()
 
 	streams := connect(approved, e.ready.Spec.Output, p, e.record, e.terminal)
-	streams.Overlays = overlays
-	began := false
-	streams.Starting = func(scratch string, checks *audit.Audit) error {
-		walk.Wait()
-		if err := e.beforeCommand(ctx, p, walk); err != nil {
-			return err
-		}
-		began, needed.Scratch = true, scratch
-		needed.Scan, _ = walk.Save(e.record.ScanPath()) // without the records, the checks go by change times
-		e.watchdog.arm(needed, checks)
-		return nil
+	streams.Overlays, streams.Notices = overlays, checks.notices
+	streams.Starting = func(scratch string) error {
+		needed.Scratch = scratch
+		return e.starting(ctx, p, checks, needed)
 	}
 	outcome, err := e.ready.Runtime.Run(ctx, p, e.ready.Spec.Assets, streams.Attachment)
-	e.report = append(e.report, exitReport(outcome)...)
-	if began {
-		walk.Finish(context.WithoutCancel(ctx))
-		e.report = append(e.report, afterCommand(e.record, p.Git, walk)...)
-	}
+	e.report = slices.Concat(e.report, e.ended(ctx, p, checks), exitReport(outcome))
 	ended := err == nil
 	if ended {
 		outcome.ExitCode, err = streams.finish(outcome.ExitCode)

@@ -136,18 +136,14 @@ func (r Recoverer) check(ctx context.Context, record *runs.Run) (report []string
 		}
 		report = rescueWork(needed, record)
 	}
-	git := hostgit.Git{Programs: programs}
-	checks, err := audit.Load(bytes.NewReader(needed.Checks), git)
+	walk := scan.Load(needed.Scan)
+	defer walk.Close()
+	checks, err := audit.Load(bytes.NewReader(needed.Checks), walk, programs)
 	if err != nil {
 		return report, err
 	}
-	report = append(exitReport(sandbox.Outcome{Checks: checks.End()}), report...)
-	walk := scan.Load(needed.Scan)
-	defer walk.Close()
-	if walk.Finish(ctx); ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-	return append(report, afterCommand(record, git, walk)...), nil
+	defer checks.Close()
+	return append(finishChecks(ctx, record, hostgit.Git{Programs: programs}, walk, checks), report...), nil
 }
 
 // rescueWork saves what the agent did in its copy since the last checkpoint, and removes the copy.

@@ -8,19 +8,6 @@ import (
 
 // exitReport says what the user should look at after a run, and nothing if there is nothing.
 func exitReport(outcome sandbox.Outcome) (messages []string) {
-	found := outcome.Checks
-	if len(found.Changed) > 0 {
-		messages = append(messages, "these files run on the host unasked, and were created or changed during the run; read them first:"+console.Listing(found.Changed))
-	}
-	if len(found.SetAside) > 0 {
-		messages = append(messages, "git metadata that could run commands appeared or changed, and was set aside; rename it back if it is yours:"+console.Listing(found.SetAside))
-	}
-	for _, err := range found.Failed {
-		messages = append(messages, "do not run git here before you have checked this yourself: "+console.Line(err.Error()))
-	}
-	if len(found.Missing) > 0 {
-		messages = append(messages, "these directories are gone, or not on this node, so they were not checked:"+console.Listing(found.Missing))
-	}
 	if len(outcome.Uncovered) > 0 {
 		messages = append(messages, "these match hide, but were replaced or created during the run, so the agent could read them; change any secret of yours in them:"+console.Listing(outcome.Uncovered))
 	}

@@ -5,6 +5,9 @@ import (
 	"slices"
 
 	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/audit"
+	"github.com/agent-container/agent-container/internal/autorun"
 	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/paths"
 )
@@ -42,7 +45,8 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	inherited := inheritTools(request, resolved.agentWritten, visibleIn(base.views), links)
 	// Inherited tools come first, so that the agent's own variables and PATH entry win.
 	mounted := combine(inherited, base, planToolbox(request, home, links))
-	repos, err := findRepositories(cfg, project, visibleIn(mounted.views), git, links)
+	nested := recallNested(cfg, project.workspace, request.Found)
+	repos, err := findRepositories(cfg, project, workCopy.limitNested(nested.Known, cfg.Git), visibleIn(mounted.views), git, links)
 	if err != nil {
 		return nil, err
 	}
@@ -108,10 +112,18 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	p.User, p.GPU = request.Host.User, gpu
 	p.Network, p.Policy, p.Publish = cfg.Network, network.policy, network.publish
 	p.GitDir, p.GitTop = repos.primary.gitDir, repos.primary.top
-	p.Watches, p.MountPoints, p.CopySource = workCopy.limitWatches(limits.watches, home), workCopy.ownMountPoints(p.MountPoints), copySource
+	p.Checks = audit.Rules{
+		AutoRun: append(autorun.Names(request.Catalog), repos.relativeHooks()...), Watches: workCopy.limitWatches(limits.watches, home),
+		Unchecked: []string{links.Real(cfg.DataDir), links.Real(home.dir.resolved), home.state.resolved},
+	}
+	p.Nested, p.Nested.Planned = nested, repos.dotGits()
+	p.MountPoints, p.CopySource = workCopy.ownMountPoints(p.MountPoints), copySource
 	p.Hidden, p.linkTargets = hiddenPaths.watch.shownBy(table.mounts), hiddenPaths.linkTargets
 	if workCopy.Dir == "" { // a copy is checked when it is applied
 		p.Scanned = scanRoots(table.mounts, project.entries().resolved(), home)
+	}
+	if cfg.Git == config.GitHidden {
+		p.Searched = searchRoots(project.entries().resolved(), p.Scanned)
 	}
 	p.Login, p.MayRefresh = home.login, keys.usesLogin && !request.Task.Exec && !request.Task.Login
 	p.Secrets = secrets(request, listed)

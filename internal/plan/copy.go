@@ -70,6 +70,14 @@ func (c Copy) gitRules(gitDir string) (rules []rule) {
 	return rules
 }
 
+// limitNested drops the nested repositories, whose data a copy does not hold, unless they are to be hidden.
+func (c Copy) limitNested(nested []string, mode config.GitMode) []string {
+	if c.Dir == "" || mode == config.GitHidden {
+		return nested
+	}
+	return nil
+}
+
 // limitWatches keeps only the agent's state folder. The copy is checked when it is applied.
 func (c Copy) limitWatches(watches []audit.Watch, home agentHome) []audit.Watch {
 	if c.Dir == "" {

@@ -9,6 +9,7 @@ import (
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/audit"
+	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/paths"
 )
@@ -29,6 +30,10 @@ func planGit(request Request, repos repositories, links paths.Links) (out additi
 	}
 	if repo := repos.primary; repo.top != "" && repo.gitDir == "" {
 		out.note("%q leads to a repository that does not point back, so git will not work; if it is yours, add it with --ro-dir", repo.dotGit())
+	}
+	if len(repos.excess) > 0 {
+		out.note("only %d repositories can be mounted, so the agent can change or delete the others, though what it plants there is set aside; list fewer directories to protect them: %s",
+			maxNested, console.Few(repos.excess))
 	}
 	return out
 }
@@ -66,21 +71,21 @@ func removeGit(hostImage bool, links paths.Links) (out additions) {
 }
 
 // restrictGit applies the git mode to each repository.
-func restrictGit(repos repositories, workdir string, visible visibility, links paths.Links) restrictions {
+func restrictGit(repos repositories, visible visibility, links paths.Links) restrictions {
 	var parts []restrictions
 	for _, repo := range repos.all {
 		if repo.mode != "" {
-			parts = append(parts, restrictRepository(repo, workdir, visible, links))
+			parts = append(parts, restrictRepository(repo, visible, links))
 		}
 	}
-	var absent restrictions
-	for _, path := range repos.absent {
-		absent.watch(audit.DotGit, path, visible)
+	var unmounted restrictions
+	for _, path := range repos.unmounted {
+		unmounted.watch(audit.GitDir, path, visible)
 	}
-	return combineRestrictions(append(parts, absent)...)
+	return combineRestrictions(append(parts, unmounted)...)
 }
 
-func restrictRepository(repo repository, workdir string, visible visibility, links paths.Links) (out restrictions) {
+func restrictRepository(repo repository, visible visibility, links paths.Links) (out restrictions) {
 	add := func(effect effect, names ...string) {
 		for _, name := range slices.Compact(names) {
 			if resolved := links.Real(name); name != "" && paths.Exists(resolved) {
@@ -88,9 +93,11 @@ func restrictRepository(repo repository, workdir string, visible visibility, lin
 			}
 		}
 	}
-	if repo.gitDir != repo.dotGit() {
-		out.watch(audit.DotGit, repo.dotGit(), visible) // a link cannot be mounted on, so it could be replaced
+	kind := audit.ClosedGitDir
+	if repo.mode == config.GitWrite {
+		kind = audit.GitDir
 	}
+	out.watch(kind, repo.common, visible)
 	if repo.mode == config.GitHidden {
 		add(hidden, repo.dotGit(), repo.common)
 		return out
@@ -118,12 +125,6 @@ func restrictRepository(repo repository, workdir string, visible visibility, lin
 	}
 	for _, name := range []string{"config", "config.worktree", "hooks", "worktrees", "commondir", "gitdir"} {
 		add(protected, filepath.Join(repo.common, name), filepath.Join(repo.gitDir, name))
-	}
-	out.watch(audit.GitDir, repo.common, visible)
-	if visible.writable(repo.gitDir) {
-		root := cmp.Or(visible.writableRoot(repo.top), visible.writableRoot(workdir))
-		top, _ := filepath.Rel(root, repo.top)
-		out.watches = append(out.watches, audit.Watch{Kind: audit.Index, Root: repo.gitDir, Name: ".", Worktree: &audit.Watch{Root: root, Name: top}})
 	}
 	return out
 }

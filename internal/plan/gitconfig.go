@@ -57,16 +57,7 @@ func (r repository) autoRunPaths(links paths.Links) []string {
 	if !r.configured {
 		return nil
 	}
-	found := []string{filepath.Join(r.top, ".gitmodules")}
-	for _, setting := range r.settings {
-		path := setting.Included()
-		if setting.Key == "core.hookspath" || setting.Key == "core.fsmonitor" && strings.Contains(setting.Value, "/") {
-			path = setting.PathFrom(r.top)
-		}
-		if path != "" && path != r.top {
-			found = append(found, path)
-		}
-	}
+	found := slices.Concat([]string{filepath.Join(r.top, ".gitmodules")}, r.namedFiles(false), r.namedFiles(true))
 	if r.common == "" {
 		return found
 	}
@@ -81,6 +72,36 @@ func (r repository) autoRunPaths(links paths.Links) []string {
 		found = append(found, resolved)
 	}
 	return found
+}
+
+// namedFiles lists the hooks directories that the configuration names, or else the files that every git command reads or runs.
+func (r repository) namedFiles(hooks bool) (found []string) {
+	for _, setting := range r.settings {
+		path := setting.Included()
+		if namesProgram(setting) {
+			path = setting.PathFrom(r.top)
+		}
+		if path != "" && path != r.top && hooks == (setting.Key == "core.hookspath") {
+			found = append(found, path)
+		}
+	}
+	return found
+}
+
+func namesProgram(setting hostgit.Setting) bool {
+	return setting.Key == "core.hookspath" || setting.Key == "core.fsmonitor" && strings.Contains(setting.Value, "/")
+}
+
+// relativeHooks lists the hooks and monitors that git looks for in each work tree, a new one included.
+func (r repositories) relativeHooks() (names []string) {
+	for _, repo := range r.all {
+		for _, setting := range repo.settings {
+			if name := filepath.Clean(setting.Value); namesProgram(setting) && filepath.IsLocal(name) && name != "." && name[0] != '~' {
+				names = append(names, name)
+			}
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
 // withoutCredentials returns a repository's config without the tokens that clones and CI checkouts leave in it.

@@ -42,6 +42,8 @@ type Request struct {
 	Task    Task
 	// Copy, if set, stands in for the workspace, and every other directory is read-only.
 	Copy Copy
+	// Found are the repositories that a walk has found, beyond those of earlier runs.
+	Found []string
 	// Unapproved keeps planning from reading the files that the config names.
 	Unapproved bool
 	// Remember lets planning keep git's answers in Host.Local, and the targets of hidden links. It writes nothing else.
@@ -75,10 +77,13 @@ type Plan struct {
 	Git hostgit.Git
 	// GitDir and GitTop locate the workspace's repository, if it has one.
 	GitDir, GitTop string
-	Watches        []audit.Watch
+	Checks         audit.Rules
 	Hidden         Hidden
 	// Scanned are the directories to walk before and after the command.
 	Scanned []scan.Root
+	// Searched are walked before it only, for repositories to hide.
+	Searched []scan.Root
+	Nested   Nested
 
 	// CopySource is set if the request has a Copy.
 	CopySource CopySource

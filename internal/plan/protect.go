@@ -1,59 +1,78 @@
 package plan
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/audit"
+	"github.com/agent-container/agent-container/internal/autorun"
 	"github.com/agent-container/agent-container/internal/paths"
-	"github.com/agent-container/agent-container/vendors"
 )
 
-// editorsAndShells are the files that tools other than agents run when a project is merely opened.
-var editorsAndShells = []string{
-	config.ProjectFileName,
-	".envrc", ".mise.toml", "mise.toml", ".pre-commit-config.yaml", ".husky", "lefthook.yml",
-	".vscode/tasks.json", ".vscode/settings.json", ".vscode/launch.json", ".vscode/mcp.json",
-	".cursor/mcp.json", ".cursor/hooks.json", ".zed", ".idea/workspace.xml", ".idea/startup.xml",
-	".devcontainer", ".devcontainer.json", ".dir-locals.el", ".exrc", ".nvim.lua",
-}
-
-// AutoRunFiles lists what tools run on their own, relative to a project. It covers
-// every vendor, since one agent can plant a file for another.
-func AutoRunFiles(catalog vendors.Catalog) []string {
-	names := slices.Clone(editorsAndShells)
-	for _, vendor := range catalog {
-		names = append(names, vendor.Protect...)
-	}
-	return slices.Compact(slices.Sorted(slices.Values(names)))
-}
-
-// findAutoRun lists the auto-run files of each root that may exist, and watches for the others.
+// findAutoRun lists the auto-run files that may exist at the top of each root. It watches for the
+// others only where no scan would know them, which is in a mount below a root that is not mounted.
 func findAutoRun(request Request, roots []string, visible visibility, links paths.Links) (found []string, absent restrictions) {
-	names, userHome := AutoRunFiles(request.Catalog), links.Real(request.Config.Dirs.Home)
+	names, userHome := autorun.Names(request.Catalog), links.Real(request.Config.Dirs.Home)
 	for _, root := range roots {
-		// A root that is not mounted still matters if a mount lies below it.
 		if !visible.writableAround(root) || paths.Within(userHome, root) || paths.IsFile(root) {
 			continue
 		}
-		present := map[string]bool{} // many names share their first directory
+		listed := listings{}
 		for _, name := range names {
+			dir, base := filepath.Split(name)
 			first, _, _ := strings.Cut(name, "/")
-			if _, asked := present[first]; !asked {
-				present[first] = paths.Exists(filepath.Join(root, first))
-			}
-			if present[first] {
+			switch {
+			case strings.Contains(base, "*"):
+				if dir == "" || listed.mayHold(root, first) {
+					found = append(found, listed.matches(filepath.Join(root, dir), base)...)
+				}
+			case listed.mayHold(root, first):
 				found = append(found, filepath.Join(root, name))
-			} else {
+			case !visible.writable(root):
 				absent.watch(audit.AutoRun, filepath.Join(root, name), visible)
 			}
 		}
 	}
 	return found, absent
+}
+
+// listings holds the names in directories, since one read is quicker than a question for each auto-run file.
+type listings map[string][]string
+
+// maxListing keeps a huge directory from slowing the start. A pattern's matches past it are only reported.
+const maxListing = 2000
+
+func (l listings) names(dir string) []string {
+	if _, read := l[dir]; !read {
+		l[dir] = nil
+		if opened, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0); err == nil {
+			l[dir], _ = opened.Readdirnames(maxListing)
+			_ = opened.Close()
+		}
+	}
+	return l[dir]
+}
+
+func (l listings) matches(dir, pattern string) (found []string) {
+	for _, name := range l.names(dir) {
+		if autorun.Fits(pattern, name) {
+			found = append(found, filepath.Join(dir, name))
+		}
+	}
+	return found
+}
+
+func (l listings) mayHold(dir, name string) bool {
+	if count := len(l.names(dir)); count == 0 || count == maxListing { // it may be unreadable, or longer
+		return paths.Exists(filepath.Join(dir, name))
+	}
+	return len(l.matches(dir, name)) > 0
 }
 
 // protectAutoRun makes each path read-only if it exists, and reports at exit if it changes anyway.

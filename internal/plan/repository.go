@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/hostgit"
@@ -33,33 +34,39 @@ type repository struct {
 
 func (r repository) dotGit() string { return filepath.Join(r.top, ".git") }
 
+// dotGits names each repository as a walk would.
+func (r repositories) dotGits() (all []string) {
+	for _, repo := range r.all {
+		all = append(all, repo.dotGit(), repo.common)
+	}
+	return all
+}
+
 // repositories is what the listed directories have of git.
 type repositories struct {
 	all []repository
 	// primary holds the working directory. It is zero if no repository does.
 	primary repository
-	// absent lists each .git that does not exist, and that host git would use if it did.
-	absent []string
+	// unmounted are the nested ones that no mount protects, so that they are only checked. excess are the tops of those past maxNested.
+	unmounted, excess []string
 	// identity is the configuration that applies in the working directory.
 	identity []hostgit.Setting
 }
 
-// findRepositories returns the repository of each listed directory, and their submodules.
-func findRepositories(cfg *config.Config, project project, visible visibility, git gitConfig, links paths.Links) (repositories, error) {
+// findRepositories returns the repository of each listed directory, their submodules, and the nested ones.
+func findRepositories(cfg *config.Config, project project, nested []string, visible visibility, git gitConfig, links paths.Links) (repositories, error) {
 	if len(project.dirs) == 0 {
 		return repositories{}, nil
 	}
 	s := repositorySearch{
 		mode: cfg.Git, home: links.Real(cfg.Dirs.Home), workdir: project.workdir, visible: maps.Clone(visible), git: git, links: links,
 		hasDotGit: map[string]bool{}, visited: map[string]bool{},
+		usersSettings: sync.OnceValues(func() ([]hostgit.Setting, error) { return git.Settings("", "") }),
 	}
 	s.primaryTop = s.nearestTop(project.workdir)
 	var listed, outer []string
 	for _, dir := range slices.Concat([]string{project.workdir}, project.entries().resolved()) {
 		top := s.nearestTop(dir)
-		if top != dir && !paths.IsFile(dir) {
-			s.found.absent = append(s.found.absent, filepath.Join(dir, ".git"))
-		}
 		listed = append(listed, top)
 		// The agent could have made this .git, to shed the rules of the repository around it.
 		for top != "" && visible.writable(top) {
@@ -73,10 +80,13 @@ func findRepositories(cfg *config.Config, project project, visible visibility, g
 	if err := s.visit(outer, origin{}); err != nil {
 		return repositories{}, err
 	}
-	var err error
+	err := s.visitNested(nested, func(path string) bool { return unprotected(path, cfg.Unprotect, project.roots, links) })
+	if err != nil {
+		return repositories{}, err
+	}
 	s.found.identity = s.found.primary.settings
 	if s.primaryTop == "" && cfg.Git != config.GitHidden {
-		s.found.identity, err = git.Settings("", "")
+		s.found.identity, err = s.usersSettings()
 	}
 	return s.found, err
 }
@@ -91,6 +101,8 @@ type repositorySearch struct {
 	links              paths.Links
 	hasDotGit, visited map[string]bool
 	found              repositories
+	// usersSettings are those that apply outside any repository.
+	usersSettings func() ([]hostgit.Setting, error)
 }
 
 // nearestTop returns the work tree that holds dir, or "". It stops short of the home
@@ -117,6 +129,8 @@ type origin struct {
 	// repository from anywhere, since the agent may have written .gitmodules.
 	mountWithin string
 	submodule   bool
+	// nested is set for one that a walk found, and for its submodules.
+	nested bool
 }
 
 // visit adds the repository at each top, and then their submodules.
@@ -142,7 +156,7 @@ func (s *repositorySearch) visit(tops []string, from origin) error {
 		if err != nil {
 			return err
 		}
-		below := origin{submodule: true}
+		below := origin{submodule: true, nested: from.nested}
 		if paths.Within(parent.common, from.mountWithin) {
 			below.mountWithin = parent.common
 		}
@@ -160,7 +174,7 @@ func (s *repositorySearch) inspect(top string, from origin) (repository, error) 
 		return repo, err
 	}
 	if repo.common != "" {
-		repo.configText, _ = textfile.ReadIn(repo.common, "config", textfile.MiB)
+		repo.configText = readConfig(repo.common)
 	}
 	primary, shown := top == s.primaryTop, s.visible.shows(top)
 	switch worksInIt := s.visible.writable(top) || primary && s.visible.writable(s.workdir); {
@@ -179,13 +193,17 @@ func (s *repositorySearch) inspect(top string, from origin) (repository, error) 
 		}
 	}
 	repo.configured = primary || s.visible.writableAround(top)
-	if repo.configured {
+	switch {
+	case !repo.configured:
+	case from.nested && !containsAny(repo.configText, "hookspath", "fsmonitor", "[include", "worktreeconfig"): // there may be hundreds
+		repo.settings, err = s.usersSettings()
+	default:
 		repo.settings, err = readSettings(repo, s.git)
 	}
 	return repo, err
 }
 
-// submodules returns the visible work trees that .gitmodules names, and notes those that are absent.
+// submodules returns the visible work trees that .gitmodules names.
 func (s *repositorySearch) submodules(parent repository) (tops []string, err error) {
 	text, _ := textfile.ReadIn(parent.top, ".gitmodules", textfile.MiB)
 	if text == "" {
@@ -194,9 +212,7 @@ func (s *repositorySearch) submodules(parent repository) (tops []string, err err
 	settings, err := s.git.Paths(text)
 	for _, setting := range settings {
 		switch dir := filepath.Join(parent.top, setting.Value); {
-		case !strings.HasSuffix(setting.Key, ".path") || !filepath.IsLocal(setting.Value) || s.links.Real(dir) != dir:
-		case !s.isTop(dir):
-			s.found.absent = append(s.found.absent, filepath.Join(dir, ".git"))
+		case !strings.HasSuffix(setting.Key, ".path") || !filepath.IsLocal(setting.Value) || s.links.Real(dir) != dir || !s.isTop(dir):
 		case s.visible.shows(dir), s.visible.writable(config.GitDirOf(dir)): // from a subdirectory, only its git directory may show
 			tops = append(tops, dir)
 		}
@@ -238,7 +254,11 @@ func isGitDir(dir string) bool {
 
 // namesWorktree reports whether the config in a submodule's gitDir names top.
 func (s *repositorySearch) namesWorktree(gitDir, top string) (bool, error) {
-	text, _ := textfile.ReadIn(gitDir, "config", textfile.MiB)
-	settings, err := s.git.Paths(text)
+	settings, err := s.git.Paths(readConfig(gitDir))
 	return config.RealFrom(gitDir, hostgit.Last(settings, "core.worktree")) == top, err
+}
+
+func readConfig(gitDir string) string {
+	text, _ := textfile.ReadIn(gitDir, "config", textfile.MiB)
+	return text
 }

@@ -75,31 +75,32 @@ func deriveRestrictions(request Request, resolved *ResolvedPaths, project projec
 		return restrictions{}
 	}
 	cfg := request.Config
-	autoRun, absentAutoRun := findAutoRun(request, project.roots, visible, links)
+	autoRun, absent := findAutoRun(request, project.roots, visible, links)
 	for _, repo := range repos.all {
 		autoRun = append(autoRun, repo.autoRunPaths(links)...)
+		for _, path := range repo.namedFiles(false) {
+			if resolved := links.Real(path); !paths.Exists(resolved) && !unprotected(path, cfg.Unprotect, project.roots, links) {
+				absent.watch(audit.Included, resolved, visible)
+			}
+		}
 	}
 	return combineRestrictions(
-		project.readOnlyRules(), restrictGit(repos, project.workdir, visible, links),
-		protectAutoRun(autoRun, cfg.Unprotect, project, visible, links), absentAutoRun, protectInputs(request, resolved, visible, links),
+		project.readOnlyRules(), restrictGit(repos, visible, links),
+		protectAutoRun(autoRun, cfg.Unprotect, project, visible, links), absent, protectInputs(request, resolved, visible, links),
 	)
 }
 
-// combineRestrictions joins restrictions in order. Of two watches on one path, the first stays.
+// combineRestrictions joins restrictions in order.
 func combineRestrictions(parts ...restrictions) (all restrictions) {
-	type place struct {
-		root, name string
-		isIndex    bool
-	}
-	watched := map[place]bool{}
+	watched := map[audit.Watch]bool{}
 	for _, part := range parts {
 		all.additions = combine(all.additions, part.additions)
 		all.rules = append(all.rules, part.rules...)
 		all.autoRun = append(all.autoRun, part.autoRun...)
 		all.watches = slices.Grow(all.watches, len(part.watches))
 		for _, watch := range part.watches {
-			if at := (place{watch.Root, watch.Name, watch.Kind == audit.Index}); !watched[at] {
-				watched[at] = true
+			if !watched[watch] {
+				watched[watch] = true
 				all.watches = append(all.watches, watch)
 			}
 		}

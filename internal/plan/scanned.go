@@ -31,7 +31,8 @@ func scanRoots(mounts mountsByTarget, listed []string, home agentHome) (roots []
 	}
 	skips := map[string]changes.PathSet{}
 	for _, source := range slices.Sorted(maps.Keys(targets)) {
-		if writable(source) && !writable(filepath.Dir(source)) && paths.IsDir(source) {
+		isRecord := filepath.Base(filepath.Dir(source)) == "worktrees" && !slices.Contains(listed, source) // git's, not the user's
+		if writable(source) && !writable(filepath.Dir(source)) && !isRecord && paths.IsDir(source) {
 			skips[source] = changes.PathSet{}
 			roots = append(roots, scan.Root{Path: source, Skip: skips[source]})
 		}
@@ -48,6 +49,20 @@ func scanRoots(mounts mountsByTarget, listed []string, home agentHome) (roots []
 				skip[paths.Rel(path, dir)] = true
 				break
 			}
+		}
+	}
+	return roots
+}
+
+// searchRoots lists the rest of the listed directories.
+func searchRoots(listed []string, scanned []scan.Root) (roots []scan.Root) {
+	skip := map[string]bool{}
+	for _, root := range scanned {
+		skip[root.Path] = true
+	}
+	for _, dir := range slices.Compact(slices.Sorted(slices.Values(listed))) {
+		if !skip[dir] && paths.IsDir(dir) {
+			roots = append(roots, scan.Root{Path: dir})
 		}
 	}
 	return roots

@@ -1,5 +1,4 @@
-// Package sandbox turns a plan into a live container: it lays out what the plan needs on disk, runs it,
-// checks what it left, and cleans up.
+// Package sandbox turns a plan into a live container: it lays out what the plan needs on disk, runs it, and cleans up.
 package sandbox
 
 import (
@@ -12,7 +11,6 @@ import (
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
-	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/engine"
@@ -49,13 +47,14 @@ type Attachment struct {
 	// Overlays go into the plan's copy of the workspace.
 	Overlays []backend.Overlay
 	// Starting, if set, is called while the engine starts. The command waits for it, and an error prevents the command.
-	Starting func(scratch string, checks *audit.Audit) error
+	Starting func(scratch string) error
+	// Notices are said as they come, while the command runs.
+	Notices <-chan string
 }
 
 // Outcome is how a sandbox ended, and what it left.
 type Outcome struct {
 	ExitCode int
-	Checks   audit.Report
 	// BlockedHosts are the values of --allow-host that would have let its connections through.
 	BlockedHosts []string
 	// APIUnreachable is set if the last calls to the model's API got no answer.
@@ -65,7 +64,7 @@ type Outcome struct {
 	Refused   gateway.Refusals
 }
 
-// Run runs a plan to its end. The outcome's checks are made whatever the error.
+// Run runs a plan to its end.
 func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, attached Attachment) (Outcome, error) {
 	for _, dir := range p.Dirs {
 		if err := makePrivate(dir); err != nil {
@@ -77,18 +76,13 @@ func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, att
 		return Outcome{}, err
 	}
 	defer r.shareLogin(ctx, p)()
-	checks, err := audit.Begin(p.Git, p.Watches)
-	if err != nil {
-		return Outcome{}, err
-	}
 	var prevented error
 	start := func(ctx context.Context, container backend.Spec) (backend.Container, error) {
 		var beside sync.WaitGroup
 		defer beside.Wait()
 		beside.Go(func() {
-			checks.Wait()
 			if attached.Starting != nil {
-				prevented = attached.Starting(container.Scratch, checks)
+				prevented = attached.Starting(container.Scratch)
 			}
 		})
 		container.Overlays = attached.Overlays
@@ -102,10 +96,9 @@ func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, att
 		return cmp.Or(err, prevented)
 	}
 	hidden := uncovered.Begin(p.Hidden)
-	run.Warnings = hidden.Warnings
+	run.Warnings, run.Notices = hidden.Warnings, attached.Notices
 	outcome, err := r.runSession(ctx, run, assets, r.Engine.RawArgs(r.config.Settings))
 	outcome.Uncovered = hidden.End()
-	outcome.Checks = checks.End()
 	if !began && len(attached.Overlays) > 0 && ctx.Err() == nil {
 		err = fmt.Errorf("%w: %w", ErrNoOverlay, err)
 	}

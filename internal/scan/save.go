@@ -15,9 +15,10 @@ const format = "agent-container scan 1"
 
 // Saved is what Load needs. It is small, since the records are in a file of their own.
 type Saved struct {
-	File    string
-	Roots   []Root
-	Started []time.Time
+	File  string
+	Roots []Root
+	// Since is, for each root, the change time from which a file counts as the run's.
+	Since []int64
 }
 
 // Save writes the Before records to a file. The result is of use even with an error, as on a full disk.
@@ -25,7 +26,7 @@ func (s *Scan) Save(file string) (Saved, error) {
 	s.Wait()
 	saved := Saved{File: file}
 	for _, dir := range s.Dirs {
-		saved.Roots, saved.Started = append(saved.Roots, dir.Root), append(saved.Started, dir.Before.Started)
+		saved.Roots, saved.Since = append(saved.Roots, dir.Root), append(saved.Since, dir.since)
 	}
 	if len(s.Dirs) == 0 {
 		return saved, nil
@@ -62,15 +63,23 @@ func Load(saved Saved) *Scan {
 	s := &Scan{}
 	for i, root := range saved.Roots {
 		if unread != nil {
-			records[i] = changes.Record{Started: saved.Started[i], Uncovered: []changes.LeftOut{{Path: ".", Reason: "its record was lost"}}}
+			records[i] = changes.Record{Started: time.Unix(0, saved.Since[i]), Uncovered: []changes.LeftOut{{Path: ".", Reason: "its record was lost"}}}
 		}
-		if now := paths.Real(root.Path); now != root.Path { // the files there are not the run's
-			s.Lost = append(s.Lost, fmt.Errorf("%q now leads to %q, so it was not checked", root.Path, now))
-		} else if tree, err := changes.OpenTree(root.Path); err != nil {
+		if tree, err := Reopen(root.Path); err != nil {
 			s.Lost = append(s.Lost, err)
 		} else {
-			s.Dirs = append(s.Dirs, &Dir{Root: root, Tree: tree, Before: &records[i]})
+			dir := &Dir{Root: root, Tree: tree, since: saved.Since[i]}
+			dir.setBefore(&records[i])
+			s.Dirs = append(s.Dirs, dir)
 		}
 	}
 	return s
+}
+
+// Reopen opens a real path. It refuses one that leads elsewhere by now, since the files there are not the run's.
+func Reopen(root string) (*changes.Tree, error) {
+	if now := paths.Real(root); now != root {
+		return nil, fmt.Errorf("%q now leads to %q, so it was not checked", root, now)
+	}
+	return changes.OpenTree(root)
 }

@@ -3,15 +3,24 @@
 package scan
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/agent-container/agent-container/internal/changes"
 )
 
-// startBudget leaves room, within two seconds, for what is done with the record.
-const startBudget = 1400 * time.Millisecond
+const (
+	// startBudget leaves room, within two seconds, for what is done with the record.
+	startBudget = 1400 * time.Millisecond
+	// maxEntries bounds the memory that one directory takes at the start.
+	maxEntries = 250_000
+)
 
 // Root is a writable directory that the user listed. No two roots show the same file.
 type Root struct {
@@ -19,6 +28,8 @@ type Root struct {
 	Path string
 	// Skip is what the agent cannot change below it: read-only and hidden paths, and the agent's home.
 	Skip changes.PathSet
+	// Only, if set, lists the directories whose entries matter. The others look empty.
+	Only changes.PathSet
 }
 
 // Dir is a root and its records. They include any .git that the agent can write to.
@@ -29,6 +40,11 @@ type Dir struct {
 	Before *changes.Record
 	// After is set by Finish. Where Before is uncovered, it may leave out the files that are older than the run.
 	After *changes.Record
+
+	// since is when Before ended, by the filesystem's clock.
+	since int64
+	// unseen is Before.Uncovered as a set.
+	unseen changes.PathSet
 }
 
 // Scan is the directories of one run. A run on a copy has none.
@@ -55,7 +71,8 @@ func Begin(ctx context.Context, roots []Root) (*Scan, error) {
 		s.walking.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, startBudget)
 			defer cancel()
-			dir.Before = dir.walk(ctx)
+			dir.setBefore(dir.walk(ctx, changes.WalkOptions{MaxEntries: maxEntries}))
+			dir.since = dir.now()
 		})
 	}
 	return s, nil
@@ -64,21 +81,129 @@ func Begin(ctx context.Context, roots []Root) (*Scan, error) {
 // Wait returns once every Before is set. Only then may the command start.
 func (s *Scan) Wait() { s.walking.Wait() }
 
+// Narrow leaves out what the roots of a later plan no longer hold, which spares a second walk.
+func (s *Scan) Narrow(roots []Root) {
+	s.Wait()
+	s.Dirs = slices.DeleteFunc(s.Dirs, func(dir *Dir) bool {
+		i := slices.IndexFunc(roots, func(root Root) bool { return root.Path == dir.Path })
+		if i < 0 {
+			_ = dir.Tree.Close()
+		} else {
+			dir.narrow(roots[i])
+		}
+		return i < 0
+	})
+}
+
+func (d *Dir) narrow(root Root) {
+	d.Root = root
+	before, parents := d.Before, changes.PathSet{}
+	maps.DeleteFunc(before.Dirs, func(dir string, _ changes.Listing) bool { return d.Skip.Covers(dir) })
+	before.Uncovered = slices.DeleteFunc(before.Uncovered, func(dir changes.LeftOut) bool { return d.Skip.Covers(dir.Path) })
+	for path := range d.Skip {
+		parent, _ := changes.Split(path)
+		parents[parent] = before.Dirs[parent] != ""
+	}
+	for parent, isListed := range parents {
+		var kept []changes.Info
+		for entry := range before.Dirs[parent].All() {
+			if !d.Skip[changes.Join(parent, entry.Name)] {
+				kept = append(kept, changes.Info{Entry: entry})
+			}
+		}
+		if isListed {
+			before.Dirs[parent] = changes.NewListing(kept)
+		}
+	}
+	d.setBefore(before)
+}
+
+func (d *Dir) setBefore(record *changes.Record) {
+	d.Before, d.unseen = record, changes.PathSet{}
+	for _, dir := range record.Uncovered {
+		d.unseen[dir.Path] = true
+	}
+}
+
+// Unfinished lists the directories that the start's budget did not cover, the shallowest first.
+func (s *Scan) Unfinished() (dirs []string) {
+	for _, dir := range s.Dirs {
+		for _, left := range dir.Before.Uncovered {
+			if left.Reason == changes.OutOfTime || left.Reason == changes.TooLarge {
+				dirs = append(dirs, filepath.Join(dir.Path, left.Path))
+			}
+		}
+	}
+	slices.SortStableFunc(dirs, byDepth)
+	return dirs
+}
+
+func byDepth(a, b string) int {
+	return cmp.Or(strings.Count(a, "/")-strings.Count(b, "/"), strings.Compare(a, b))
+}
+
 // Finish sets every After. It has no time limit of its own.
 func (s *Scan) Finish(ctx context.Context) {
 	s.Wait()
 	for _, dir := range s.Dirs {
-		s.walking.Go(func() { dir.After = dir.walk(ctx) })
+		s.walking.Go(func() { dir.finish(ctx) })
 	}
 	s.Wait()
 }
 
-func (d *Dir) walk(ctx context.Context) *changes.Record {
-	var options changes.WalkOptions
-	if skip := d.Skip; len(skip) > 0 {
-		options.Skip = func(path string) bool { return skip[path] }
+func (d *Dir) finish(ctx context.Context) {
+	options := changes.WalkOptions{Earlier: d.Before}
+	if len(d.unseen) > 0 {
+		options.Keep = func(dir string, entry changes.Entry) bool {
+			return !entry.Mode.IsRegular() || d.isRecent(entry.Stamp) || isMarker(entry.Name) || !d.unseen.Covers(dir)
+		}
+	}
+	d.After = d.walk(ctx, options)
+	for ctx.Err() == nil {
+		options.Start = nil
+		d.After.Uncovered = slices.DeleteFunc(d.After.Uncovered, func(dir changes.LeftOut) bool {
+			unlocked := d.Unlock(dir.Path)
+			if unlocked {
+				options.Start = append(options.Start, dir.Path)
+			}
+			return unlocked
+		})
+		if len(options.Start) == 0 {
+			return
+		}
+		more := d.walk(ctx, options)
+		maps.Copy(d.After.Dirs, more.Dirs)
+		d.After.Uncovered = append(d.After.Uncovered, more.Uncovered...)
+	}
+}
+
+// Unlock gives the owner back a directory that was made unreadable during the run, since git can
+// still work in one. It reports whether that changed anything.
+func (d *Dir) Unlock(dir string) bool {
+	const readable = 0o500
+	cursor := d.Tree.Cursor()
+	defer cursor.Close()
+	info, err := cursor.Stat(dir)
+	if err != nil || !info.Mode.IsDir() || info.Mode&readable == readable || !d.IsNew(dir, info.Stamp) || cursor.Chmod(dir, info.Mode|0o700) != nil {
+		return false
+	}
+	info, err = cursor.Stat(dir) // not every filesystem has modes
+	return err == nil && info.Mode&readable == readable
+}
+
+func (d *Dir) walk(ctx context.Context, options changes.WalkOptions) *changes.Record {
+	if root := d.Root; len(root.Skip) > 0 || root.Only != nil {
+		options.Skip = root.skips
 	}
 	return d.Tree.Walk(ctx, options)
+}
+
+func (r Root) skips(path string) bool {
+	if r.Only == nil {
+		return r.Skip[path]
+	}
+	dir, _ := changes.Split(path)
+	return !r.Only[dir] || r.Skip[path]
 }
 
 // Close closes the trees.

@@ -48,8 +48,8 @@ type Session struct {
 	Abandon func()
 	// Ready, if set, is called between the start of the container and that of the command, which an error prevents.
 	Ready func() error
-	// Warnings are said as they come, while the command runs.
-	Warnings <-chan string
+	// Warnings and Notices are said as they come, while the command runs.
+	Warnings, Notices <-chan string
 
 	mux     *yamux.Session
 	sending sync.Mutex
@@ -238,6 +238,8 @@ func (s *Session) supervise(ctx context.Context, signals *signals) (int, error) 
 			deadline, killed = time.After(grace), true
 		case warning := <-s.Warnings:
 			s.say("%s", warning)
+		case notice := <-s.Notices:
+			s.say("%s", notice)
 		case received := <-signals.received:
 			s.pass(signals, received, terminate)
 		case event, open := <-s.events:

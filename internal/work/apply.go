@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
+	"github.com/agent-container/agent-container/internal/autorun"
 	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/host"
@@ -129,13 +129,18 @@ func (a Applier) merge(ctx context.Context, items []Item, sources []merge.Source
 	}
 	defer merged.Close()
 	touched := merged.Paths()
-	if err := a.confirmAutoRun(ctx, items, touched); err != nil {
+	if err := a.confirmAutoRun(ctx, items, touched, nil); err != nil {
 		return false, err
 	}
 	if a.DryRun {
 		a.Console.Say("%d patch(es) would apply cleanly to %d file(s)", len(items), len(touched))
 		return false, nil
 	}
+	finishChecks, err := a.beginChecks(ctx, workspace, touched)
+	if err != nil {
+		return false, err
+	}
+	defer finishChecks()
 	if err = merged.Apply(ctx); err != nil && !errors.Is(err, merge.ErrUnfinished) {
 		return false, err
 	}
@@ -162,22 +167,18 @@ func waitingFor(con console.Console) func(owner string) {
 	return func(owner string) { con.Say("waiting for %s, which is applying changes", owner) }
 }
 
-// confirmAutoRun asks about the files that are, hold or lie in something that runs unasked, at any depth.
-func (a Applier) confirmAutoRun(ctx context.Context, items []Item, touched []string) error {
+// confirmAutoRun asks about the files that are, hold or lie in something that runs unasked, at any depth, and about others.
+func (a Applier) confirmAutoRun(ctx context.Context, items []Item, touched, others []string) error {
 	known := slices.Clone(a.AutoRun)
 	for _, item := range items {
 		known = append(known, item.Origin.AutoRun...)
 	}
-	for i := range known {
-		known[i] = strings.ToLower(known[i]) // a macOS disk ignores case
-	}
-	known = slices.Compact(slices.Sorted(slices.Values(known)))
+	names := autorun.NewMatcher(slices.Compact(slices.Sorted(slices.Values(known))))
 	risky := slices.DeleteFunc(slices.Clone(touched), func(name string) bool {
-		name = strings.ToLower(name)
-		return !slices.ContainsFunc(known, func(auto string) bool {
-			return strings.Contains("/"+name+"/", "/"+auto+"/") || paths.Within(auto, name)
-		})
+		found, below := names.Match(name)
+		return found == "" && len(below) == 0
 	})
+	risky = slices.Compact(slices.Sorted(slices.Values(append(risky, others...))))
 	if len(risky) == 0 {
 		return nil
 	}
@@ -189,7 +190,7 @@ func (a Applier) confirmAutoRun(ctx context.Context, items []Item, touched []str
 }
 
 // Recover rolls back or finishes each apply whose process was killed, and reports whether there was one.
-func Recover(ctx context.Context, store runs.Store, con console.Console) bool {
+func Recover(ctx context.Context, store runs.Store, programs host.Programs, con console.Console) bool {
 	all, err := merge.Recover(ctx, journalDir(store), waitingFor(con))
 	if err != nil {
 		con.Say("%v", err)
@@ -206,5 +207,6 @@ func Recover(ctx context.Context, store runs.Store, con console.Console) bool {
 			}
 		}
 	}
+	recoverChecks(ctx, store, programs, con)
 	return len(all) > 0
 }

@@ -26,7 +26,7 @@ func (a Applier) branch(ctx context.Context, items []Item, sources []merge.Sourc
 			}
 		}
 	}
-	if err := a.confirmAutoRun(ctx, items, touched); err != nil { // switching to the branch would bring them in
+	if err := a.confirmAutoRun(ctx, items, touched, gitMetadata(string(origin.Workspace), touched)); err != nil { // switching to the branch would bring them in
 		return err
 	}
 	if a.DryRun {
