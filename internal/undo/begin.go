@@ -15,7 +15,6 @@ import (
 	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/hostgit"
-	"github.com/agent-container/agent-container/internal/merge"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/runs"
@@ -156,7 +155,7 @@ func surveyAll(ctx context.Context, project *Project, place place, budget time.D
 	}
 }
 
-// notCovered names what should have been kept and was not. A file that is too large is named only if the run changes it.
+// notCovered names the files that should have been kept and were not. One that is too large is named only if the run changes it.
 func notCovered(run *runs.Run, surveys []*survey, unkept error) string {
 	var missed tally
 	why := "there was no time to read them"
@@ -166,11 +165,6 @@ func notCovered(run *runs.Run, surveys []*survey, unkept error) string {
 				why = fmt.Sprintf("it keeps at most %s, half of the free space, or %d files", console.Size(limits.project), limits.files)
 			}
 			missed.addIn(run, s.Root, f.path())
-		}
-		for _, dir := range s.dir.Before.Uncovered {
-			if dir.Reason == changes.TimeRanOut && !merge.InGit(dir.Path) && !s.isIgnoredDir(dir.Path) {
-				missed.addIn(run, s.Root, dir.Path+"/")
-			}
 		}
 	}
 	if missed.count == 0 {

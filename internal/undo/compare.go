@@ -8,6 +8,7 @@ import (
 
 	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/merge"
+	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/scan"
 )
 
@@ -22,23 +23,29 @@ const (
 type comparison struct {
 	*base
 	dir *scan.Dir
-	// leaveOut is given absolute paths.
-	leaveOut func(path string) bool
+	// hidden is given absolute paths.
+	hidden   func(path string) bool
+	setAside changes.PathSet
 	// left has the reason for each directory that changed, or may have, and is not covered. removed are those that are gone.
 	left    map[string]string
 	removed changes.PathSet
 }
 
 // comparisons pairs each directory with its base.
-func comparisons(header baseHeader, dirs []*scan.Dir, setAside func(path string) bool) (all []*comparison) {
+func comparisons(header baseHeader, dirs []*scan.Dir, setAside []string) (all []*comparison) {
 	hidden := wouldHide(header.Hidden)
 	for _, dir := range dirs {
-		if i := slices.IndexFunc(header.Bases, func(b *base) bool { return b.Root.Path == dir.Path }); i >= 0 {
-			all = append(all, &comparison{
-				base: header.Bases[i], dir: dir, left: map[string]string{}, removed: changes.PathSet{},
-				leaveOut: func(path string) bool { return hidden(path) || setAside(path) },
-			})
+		i := slices.IndexFunc(header.Bases, func(b *base) bool { return b.Root.Path == dir.Path })
+		if i < 0 {
+			continue
 		}
+		c := &comparison{base: header.Bases[i], dir: dir, hidden: hidden, setAside: changes.PathSet{}, left: map[string]string{}, removed: changes.PathSet{}}
+		for _, path := range setAside {
+			if paths.Within(path, dir.Path) {
+				c.setAside[paths.Rel(path, dir.Path)] = true
+			}
+		}
+		all = append(all, c)
 	}
 	return all
 }
@@ -70,7 +77,7 @@ func (c *comparison) all() iter.Seq[found] {
 					names = append(names, entry.Name)
 				}
 			}
-			if !known || merge.InGit(name) || c.leaveOut(filepath.Join(c.Root.Path, d.Path)) {
+			if !known || merge.InGit(name) || c.hidden(filepath.Join(c.Root.Path, d.Path)) {
 				continue
 			}
 			f := found{change: change{Path: d.Path, Before: stateOf(d.Before), After: stateOf(d.After)}, unsure: d.Unsure()}
@@ -121,6 +128,12 @@ func (c *comparison) covered() iter.Seq[found] {
 			}
 			if !f.covered || !c.dropIgnoredDir(&f) {
 				continue
+			}
+			if c.setAside.Covers(f.Path) {
+				if !f.Before.isFile() {
+					continue
+				}
+				f.Before = &state{Stamp: f.Before.Stamp, Source: setAside} // even the earlier file may be part of what the run built
 			}
 			f.Ignored = !f.tracked && c.matcher.Excluded(c.Root.key(f.Path), false)
 			if !yield(f) {

@@ -44,8 +44,21 @@ func (r *reversal) unlockDirs() {
 	}
 }
 
-// relockDirs undoes unlockDirs, unless applyDirs has set the modes.
-func (r *reversal) relockDirs() {
+// unlockFile makes readable a file whose mode the run took away. It reports false in a dry run, which leaves it locked.
+func (r *reversal) unlockFile(path string, now *state) bool {
+	r.unlocked = append(r.unlocked, change{Path: path, Before: &state{Stamp: now.Stamp}})
+	if r.undoing.DryRun {
+		return false
+	}
+	if r.cursor.Chmod(path, now.Mode|0o400) == nil {
+		info, _ := r.cursor.Stat(path) // reading fails next
+		now.Stamp = info.Stamp
+	}
+	return true
+}
+
+// relock undoes the unlocking, unless applyDirs has set the modes.
+func (r *reversal) relock() {
 	for _, dir := range r.unlocked {
 		if !r.undoing.DryRun {
 			_ = r.cursor.Chmod(dir.Path, dir.Before.Mode) // it just worked
@@ -100,7 +113,7 @@ func (r *reversal) applyDirs() (failed error) {
 		}
 	}
 	for _, dir := range r.unlocked {
-		if _, changed := r.dirModes[dir.Path]; !changed {
+		if _, changed := r.dirModes[dir.Path]; !changed && dir.Before.isDir() {
 			r.dirModes[dir.Path] = dir.Before.Mode
 		}
 	}

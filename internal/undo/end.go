@@ -33,8 +33,8 @@ type Ending struct {
 	// Dirs have both records.
 	Dirs []*scan.Dir
 	Git  hostgit.Git
-	// SetAside reports whether the exit checks moved something from or to an absolute path. Undo leaves those alone.
-	SetAside func(path string) bool
+	// SetAside has the absolute paths that the exit checks moved something from or to. Undo leaves those alone.
+	SetAside []string
 }
 
 // End records what the run changed, and sums that up in Run.InPlace, which the caller saves.
@@ -193,6 +193,11 @@ func (r *recorder) settle(c *comparison, cursor *changes.Cursor, f found) bool {
 	}
 	if sameContent && before.Mode == after.Mode {
 		return false
+	}
+	if after.isDir() && after.Mode&ownerAccess != ownerAccess {
+		if now, err := cursor.Stat(f.Path); err == nil && now.Mode != after.Mode {
+			after.Source = unlocked
+		}
 	}
 	if after.isFile() {
 		switch {

@@ -62,6 +62,9 @@ func (g *gatherer) close() {
 // add finds the content of one side of a change, and sets its Hash and Size. It reports whether there was one.
 // cursor may be nil. If the file on disk is that very one, it serves too.
 func (g *gatherer) add(ctx context.Context, r root, cursor *changes.Cursor, path string, file *state) (bool, error) {
+	if file.Source == setAside {
+		return false, nil
+	}
 	version, err := g.fromKept(file)
 	if version == nil && err == nil && file.Source.hasBlob() {
 		if version, err = g.blobs.copyTo(ctx, g.writer, r, path, file); errors.Is(err, hostgit.ErrNoBlob) {

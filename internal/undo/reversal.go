@@ -132,6 +132,8 @@ func (r *reversal) is(path string, now, want *state) bool {
 	switch {
 	case now == nil || want == nil:
 		return now == want
+	case now.isDir() && want.Source == unlocked:
+		return now.Mode == want.Mode|ownerAccess
 	case now.Mode != want.Mode:
 		return false
 	case now.isDir(), !want.hasHash():
@@ -156,6 +158,9 @@ func (r *reversal) keep(path string, now *state) (reason string, err error) {
 	}
 	if now.Size > u.room {
 		return "undo keeps what it replaces, but no more than " + console.Size(limits.project), nil
+	}
+	if now.Mode&0o400 == 0 && !r.unlockFile(path, now) {
+		return "", nil
 	}
 	var to storer = hasher{}
 	if u.writer != nil {
@@ -248,7 +253,7 @@ func (r *reversal) close() {
 		r.merged.Close()
 	}
 	r.dismiss()
-	r.relockDirs()
+	r.relock()
 	r.cursor.Close()
 	_ = r.tree.Close() // nothing was written through it that is still buffered
 }

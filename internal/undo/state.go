@@ -29,6 +29,9 @@ const (
 	// later and moved are for a file after the run: it is newer than the run, or has the content of one that was not kept.
 	later
 	moved
+	// setAside and unlocked are for what the exit checks did: they moved this file, or made this directory readable again.
+	setAside
+	unlocked
 )
 
 func (s source) hasBlob() bool { return s == inGit || s == indexed || s == filtered }
@@ -45,6 +48,8 @@ func (s source) reason() string {
 		return "it could not be read"
 	case goneFromGit:
 		return "git does not have it as it was"
+	case setAside:
+		return "the exit checks set it aside"
 	case unread, hashed:
 		return "there was no time to keep it"
 	default:

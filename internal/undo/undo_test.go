@@ -59,13 +59,12 @@ func TestWhatTheWalkDidNotReachIsNamedAndLeft(t *testing.T) {
 	defer walk.Close()
 	walk.Wait()
 	delete(walk.Dirs[0].Before.Dirs, "far")
-	walk.Dirs[0].Before.Uncovered = []changes.LeftOut{{Path: "far", Reason: changes.TimeRanOut}}
-	note, stop := Begin(t.Context(), Project{Run: run, Dirs: walk.Dirs, Git: w.git})
+	walk.Dirs[0].Before.Uncovered = []changes.LeftOut{{Path: "far", Reason: changes.OutOfTime}}
+	_, stop := Begin(t.Context(), Project{Run: run, Dirs: walk.Dirs, Git: w.git})
 	stop()
-	says(t, note, "far/: there was no time")
 	w.sh("echo 2 >far/f; echo 2 >near")
 	walk.Finish(t.Context())
-	End(Ending{Run: run, Dirs: walk.Dirs, Git: w.git, SetAside: changes.PathSet{}.Covers})
+	End(Ending{Run: run, Dirs: walk.Dirs, Git: w.git})
 	ok(t, run.End(runs.Exited, nil))
 	says(t, w.undo(run), "far/: it was not covered")
 	says(t, w.sh("cat near far/f"), "1\n2\n")
@@ -103,14 +102,17 @@ func TestHiddenFilesAreNeitherStoredNorShown(t *testing.T) {
 
 func TestWhatWasSetAsideStaysAside(t *testing.T) {
 	w := newWorld(t, "mkdir d; echo 1 >d/config; echo 1 >f")
-	w.setAside = changes.PathSet{"d/config": true, "d/config.aside": true}
-	w.undo(w.run("mv d/config d/config.aside; rm f; mkdir -p d/.git d/.GIT; echo x >d/.git/config; echo x >d/.GIT/config"))
+	w.setAside = []string{w.dir + "/d/config", w.dir + "/d/config.aside"}
+	said := w.undo(w.run("mv d/config d/config.aside; rm f; mkdir -p d/.git d/.GIT; echo x >d/.git/config; echo x >d/.GIT/config"))
+	says(t, said, "d/config: the exit checks set it aside")
 	says(t, w.sh("ls f d; cat d/.git/config d/.GIT/config"), "f\n", "d:\nconfig.aside\nx\nx\n")
 }
 
 func TestLinksAndLockedDirectoriesDoNotMislead(t *testing.T) {
 	w := newWorld(t, "mkdir -p d ../outside empty locked; mkdir -m 700 private; echo 1 | tee d/f private/key locked/f a >../outside/f; echo 2 >b; chmod 555 locked; chmod g+s d")
 	w.roundTrip("rm -r private empty; ln -f a b; chmod 755 locked; echo 2 >locked/f; chmod 555 locked; mkdir -p new/in; touch new/in/f; chmod -R a-w new; chmod 700 d")
+	says(t, w.sh("stat -c %A d"), "drwxr-sr-x")
+	w.roundTrip("echo 2 >d/f; chmod 0 d/f a private/key private")
 	w.sh("chmod g-s d")
 	w.roundTrip("rm -r d; ln -s ../outside d")
 	run := w.run("rm -r d")

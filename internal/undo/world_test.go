@@ -42,7 +42,7 @@ type world struct {
 	roots    []scan.Root
 	gitWrite bool
 	hidden   plan.Hidden
-	setAside changes.PathSet
+	setAside []string
 	// note and report are what the last run said at its start and end.
 	note, report string
 }
@@ -79,7 +79,7 @@ func (w *world) begin() (*runs.Run, func()) {
 		defer walk.Close()
 		stop()
 		walk.Finish(ctx)
-		w.report = End(Ending{Run: run, Dirs: walk.Dirs, Git: w.git, SetAside: func(path string) bool { return w.setAside.Covers(paths.Rel(path, w.dir)) }})
+		w.report = End(Ending{Run: run, Dirs: walk.Dirs, Git: w.git, SetAside: w.setAside})
 		_ = run.End(runs.Exited, nil) // a test may have filled the disk
 		run.Close()
 	}
