@@ -181,7 +181,7 @@ func TestUndoLeavesAsideWhatWasSetAside(t *testing.T) {
 	w.Write(".venv/pyvenv.cfg", "")
 	w.Write(".venv/bin/python", "#!/bin/sh\n")
 	w.Write("notes", "mine")
-	w.Sh(`rm notes; cp .venv/bin/python .venv/bin/git; git init -q --bare src; git -C src config core.fsmonitor false`).OK().Says("set aside", exitLine)
+	w.Sh(`rm notes; cp .venv/bin/python .venv/bin/git; git init -q --bare src; git -C src config core.fsmonitor 'touch ran'`).OK().Says("set aside", exitLine)
 	for range 3 { // back, forth and back
 		w.Run("undo").OK().Omits("set-aside")
 		w.Host(`test -e .venv/bin/git.set-aside-* && ! test -e .venv/bin/git && grep -q fsmonitor src/config.set-aside-* && ! grep -s fsmonitor src/config`).OK()

@@ -24,7 +24,9 @@ import (
 const (
 	// startBudget counts from the start of the walk. With leastBudget, a slow engine does not cost the undo.
 	startBudget = 1800 * time.Millisecond
-	leastBudget = 350 * time.Millisecond
+	leastBudget = 300 * time.Millisecond
+	// entriesPerSecond leaves most of the budget for keeping files, however large the records are.
+	entriesPerSecond = 700_000
 	// heartbeat is how often a live run marks its base, so that a late End can tell when it died.
 	heartbeat = 2 * time.Second
 )
@@ -38,6 +40,9 @@ type Project struct {
 	Hidden plan.Hidden
 	// Mounted has the source of each mount, and whether the agent can write to it.
 	Mounted map[string]bool
+
+	// entries is how many more entries of the records there is time for.
+	entries int
 }
 
 // reliesOn reports whether a git directory will outlast the run. One that is only a folder of the project goes with `rm -rf`.
@@ -101,8 +106,8 @@ func explain(err error, run *runs.Run) string {
 func begin(ctx context.Context, project *Project, place place) (note string, err error) {
 	started := project.Dirs[0].Before.Started
 	budget := max(time.Until(started.Add(startBudget)), leastBudget)
-	ctx, cancel := context.WithTimeout(ctx, budget)
-	defer cancel()
+	deadline := time.Now().Add(budget)
+	project.entries = int(budget.Seconds() * entriesPerSecond)
 	if err := place.create(string(project.Run.Workspace)); err != nil {
 		return "", err
 	}
@@ -110,6 +115,8 @@ func begin(ctx context.Context, project *Project, place place) (note string, err
 	if err != nil {
 		return "", err
 	}
+	ctx, cancel := context.WithTimeout(ctx, max(time.Until(deadline), leastBudget/3))
+	defer cancel()
 	k := &keeper{place: place, surveys: surveys, patience: budget / 3}
 	defer func() { k.writer.close() }()
 	unkept := k.keepAll(ctx)
@@ -150,7 +157,7 @@ func surveyAll(ctx context.Context, project *Project, place place, budget time.D
 	select {
 	case surveys := <-done:
 		return surveys, nil
-	case <-time.After(budget + 100*time.Millisecond):
+	case <-time.After(budget + time.Second):
 		return nil, errors.New("git's rules and index could not be read in time")
 	}
 }
@@ -165,6 +172,9 @@ func notCovered(run *runs.Run, surveys []*survey, unkept error) string {
 				why = fmt.Sprintf("it keeps at most %s, half of the free space, or %d files", console.Size(limits.project), limits.files)
 			}
 			missed.addIn(run, s.Root, f.path())
+		}
+		for _, dir := range s.beyond {
+			missed.addIn(run, s.Root, dir+"/")
 		}
 	}
 	if missed.count == 0 {

@@ -1,6 +1,7 @@
 package undo
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"path/filepath"
@@ -74,23 +75,29 @@ func (s *survey) markTracked(ctx context.Context, repo *repository) {
 			staged[name] = true
 		}
 	}
-	find, count := finder{survey: s}, 0
+	find, count, last := finder{survey: s}, 0, ""
+	var level *finderLevel
 	prefix := strings.TrimPrefix(s.Root.Prefix+"/", "./")
 	_ = hostgit.ReadIndex(repo.gitDir, repo.objects, func(tracked *hostgit.IndexEntry) bool {
 		if count++; count%4096 == 0 && ctx.Err() != nil {
 			return false
 		}
-		name := string(tracked.Path)
-		path, inRoot := strings.CutPrefix(changes.Join(repo.key, name), prefix)
-		if !inRoot {
+		cut := bytes.LastIndexByte(tracked.Path, '/') + 1
+		if level == nil || string(tracked.Path[:cut]) != last {
+			last, level = string(tracked.Path[:cut]), &finderLevel{}
+			if dir, inRoot := strings.CutPrefix(changes.Join(repo.key, last), prefix); inRoot {
+				level = find.enter(cmp.Or(strings.TrimSuffix(dir, "/"), "."))
+			}
+		}
+		if level.slots == nil {
 			return true
 		}
-		f, found := find.find(path)
+		f, found := level.find(string(tracked.Path[cut:]))
 		if !found || f.slot.isClean() {
 			return true
 		}
 		f.slot[0] |= trackedFlag
-		if !staged[name] && tracked.HasSize(f.Stamp) {
+		if !staged[string(tracked.Path)] && tracked.HasSize(f.Stamp) {
 			copy(f.slot[1:], tracked.ID)
 			if tracked.Unchanged(f.Stamp) {
 				f.slot[0] |= cleanFlag

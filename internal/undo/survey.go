@@ -33,6 +33,8 @@ type survey struct {
 	project *Project
 	// covered has the directories that are not ignored, breadth first.
 	covered []string
+	// beyond has those for which the project's entries did not suffice.
+	beyond []string
 
 	mu           sync.Mutex
 	repositories []*repository
@@ -80,6 +82,10 @@ func (s *survey) readLevel(ctx context.Context, level []string) (next []string) 
 	var reading errgroup.Group
 	reading.SetLimit(readers)
 	for _, dir := range level {
+		if s.project.entries <= 0 && dir != "." {
+			s.beyond = append(s.beyond, dir)
+			continue
+		}
 		count, hasRules, isTop := 0, false, s.dir.Skip[changes.Join(dir, ".git")]
 		for entry := range s.dir.Before.Dirs[dir].All() {
 			count++
@@ -89,6 +95,7 @@ func (s *survey) readLevel(ctx context.Context, level []string) (next []string) 
 			}
 		}
 		s.covered, s.slots[dir] = append(s.covered, dir), make(slots, count*slotSize)
+		s.project.entries -= count
 		if hasRules && ctx.Err() == nil {
 			reading.Go(func() error { s.readRules(dir); return nil })
 		}
@@ -161,37 +168,51 @@ type finderLevel struct {
 	next    int
 }
 
-func (f *finder) find(path string) (file, bool) {
-	depth := strings.Count(path, "/")
+// enter returns a level without slots if the directory is not covered.
+func (f *finder) enter(dir string) *finderLevel {
+	depth := strings.Count(dir, "/")
+	if dir != "." {
+		depth++
+	}
 	for len(f.levels) <= depth {
 		f.levels = append(f.levels, finderLevel{})
 	}
 	s, l := f.survey, &f.levels[depth]
-	dir, name := changes.Split(path)
-	if l.dir != dir {
-		l.dir, l.entries, l.next = dir, slices.AppendSeq(l.entries[:0], s.dir.Before.Dirs[dir].All()), 0
-		if l.slots = s.slots[dir]; l.slots == nil && len(l.entries) > 0 && !merge.InGit(dir) {
-			l.slots = make(slots, len(l.entries)*slotSize)
-			s.covered, s.slots[dir] = append(s.covered, dir), l.slots
-		}
+	if l.dir == dir {
+		return l
 	}
+	l.dir, l.entries, l.slots, l.next = dir, l.entries[:0], s.slots[dir], 0
+	listing := s.dir.Before.Dirs[dir]
+	holdsIgnored := l.slots == nil && listing != "" && s.project.entries > 0 && !merge.InGit(dir) && s.isIgnoredDir(dir)
+	if l.slots != nil || holdsIgnored {
+		l.entries = slices.AppendSeq(l.entries, listing.All())
+	}
+	if holdsIgnored {
+		l.slots = make(slots, len(l.entries)*slotSize)
+		s.covered, s.slots[dir] = append(s.covered, dir), l.slots
+		s.project.entries -= len(l.entries)
+	}
+	return l
+}
+
+func (l *finderLevel) find(name string) (file, bool) {
 	i, found := l.next, l.next < len(l.entries) && l.entries[l.next].Name == name
 	if !found {
 		i, found = slices.BinarySearchFunc(l.entries, name, func(e changes.Entry, name string) int { return strings.Compare(e.Name, name) })
 	}
-	if !found || l.slots == nil {
+	if !found {
 		return file{}, false
 	}
 	l.next = i + 1
-	return file{dir, l.entries[i], l.slots.at(i)}, l.entries[i].IsFile()
+	return file{l.dir, l.entries[i], l.slots.at(i)}, l.entries[i].IsFile()
 }
 
 // recall takes over what an earlier run found out about the files of a directory that have not changed since.
 func (s *survey) recall(earlier *base, dir baseDir) {
-	find, then := finder{survey: s}, changes.Record{Started: earlier.Started}
 	if dir.Listing == "" || s.slots[dir.Path] == nil {
 		return
 	}
+	now, then := (&finder{survey: s}).enter(dir.Path), changes.Record{Started: earlier.Started}
 	i := -1
 	for entry := range dir.Listing.All() {
 		i++
@@ -199,7 +220,7 @@ func (s *survey) recall(earlier *base, dir baseDir) {
 		if !wasRead(old) || then.Racy(entry.Stamp) {
 			continue
 		}
-		switch f, found := find.find(changes.Join(dir.Path, entry.Name)); {
+		switch f, found := now.find(entry.Name); {
 		case !found || f.Stamp != entry.Stamp:
 		case old.source() == inGit && f.slot.id() == old.id():
 			f.slot.set(inGit)
