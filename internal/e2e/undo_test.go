@@ -46,6 +46,8 @@ func TestUndoGivesBackWhatGitCannot(t *testing.T) {
 		w.Run("diff", "--stat").OK().Says("src/clean.sh", "5 files changed", "ignored: .env")
 		w.Run("apply").Refused("worked in place", "undo")
 		w.Sh("ls").OK().Quiet()
+		w.Run("diff").OK().Prints("").Says("has changed no file", "the latest run that changed anything")
+		w.Run("undo", "abcdef12").Refused("there is no run")
 		w.Run("undo", "--dry-run").OK().Says("restore .env\n", "restore empty/\n")
 		expectFiles(w, wrecked)
 		w.Run("undo").OK().Says("restore src/edited\n", "takes that back")
@@ -172,4 +174,17 @@ func TestFullQuotaCostsOnlyTheUndoAsRoot(t *testing.T) {
 			t.Errorf("with %d inodes it said %q", spare, said)
 		}
 	}
+}
+
+func TestUndoLeavesAsideWhatWasSetAside(t *testing.T) {
+	w := on(t, "apptainer")
+	w.Write(".venv/pyvenv.cfg", "")
+	w.Write(".venv/bin/python", "#!/bin/sh\n")
+	w.Write("notes", "mine")
+	w.Sh(`rm notes; cp .venv/bin/python .venv/bin/git; git init -q --bare src; git -C src config core.fsmonitor 'touch ran'`).OK().Says("set aside", exitLine)
+	for range 3 { // back, forth and back
+		w.Run("undo").OK().Omits("set-aside")
+		w.Host(`test -e .venv/bin/git.set-aside-* && ! test -e .venv/bin/git && grep -q fsmonitor src/config.set-aside-* && ! grep -s fsmonitor src/config`).OK()
+	}
+	w.Expect("notes", "mine")
 }

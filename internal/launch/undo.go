@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"regexp"
+	"slices"
 
+	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/runs"
@@ -15,26 +18,34 @@ import (
 )
 
 // beginUndo keeps what undo needs, if it is on and the run is stored.
-func (e *execution) beginUndo(ctx context.Context, p *plan.Plan, walk *scan.Scan) {
+func (e *execution) beginUndo(ctx context.Context, p *plan.Plan, walk *scan.Scan) (stop func()) {
 	if len(walk.Dirs) == 0 && e.copy == nil {
 		e.record.InPlace = &runs.InPlace{}
 	}
 	on := e.ready.Approved.Config().Undo // nil in a job that an earlier release queued
 	if len(walk.Dirs) == 0 || on != nil && !*on || filepath.Base(filepath.Dir(e.record.Dir)) == unstoredDir {
-		return
+		return func() {}
 	}
 	mounted := map[string]bool{}
 	for _, mount := range p.Mounts {
 		mounted[mount.Source] = mounted[mount.Source] || !mount.ReadOnly
 	}
-	var note string
-	if note, e.stopUndo = undo.Begin(ctx, undo.Project{Run: e.record, Dirs: walk.Dirs, Git: p.Git, Hidden: p.Hidden, Mounted: mounted}); note != "" {
+	note, stop := undo.Begin(ctx, undo.Project{Run: e.record, Dirs: walk.Dirs, Git: p.Git, Hidden: p.Hidden, Mounted: mounted})
+	if note != "" {
 		e.console.Say("%s", note)
 	}
+	return stop
 }
 
-func endUndo(record *runs.Run, git hostgit.Git, walk *scan.Scan) (report []string) {
-	if line := undo.End(undo.Ending{Run: record, Dirs: walk.Dirs, Git: git, SetAside: func(string) bool { return false }}); line != "" {
+// setAsideSuffix is what the exit checks add to a name.
+var setAsideSuffix = regexp.MustCompile(`\.set-aside-[\w-]+$`)
+
+func endUndo(record *runs.Run, git hostgit.Git, walk *scan.Scan, found audit.Report) (report []string) {
+	var setAside []string
+	for _, moved := range slices.Concat(found.SetAside, found.Shadows) {
+		setAside = append(setAside, moved, setAsideSuffix.ReplaceAllString(moved, ""))
+	}
+	if line := undo.End(undo.Ending{Run: record, Dirs: walk.Dirs, Git: git, SetAside: setAside}); line != "" {
 		report = append(report, line)
 	}
 	return report

@@ -42,7 +42,7 @@ func (v Viewer) DiffLive(ctx context.Context, run *runs.Run, dirs []*scan.Dir) e
 		return err
 	}
 	var whole []part
-	for _, c := range comparisons(header, dirs, func(string) bool { return false }) {
+	for _, c := range comparisons(header, dirs, nil) {
 		next := part{Root: c.Root}
 		for f := range c.covered() {
 			if !f.unsure || f.Before.Source.isAvailable() {

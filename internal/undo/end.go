@@ -33,8 +33,8 @@ type Ending struct {
 	// Dirs have both records.
 	Dirs []*scan.Dir
 	Git  hostgit.Git
-	// SetAside reports whether the exit checks moved something from or to an absolute path. Undo leaves those alone.
-	SetAside func(path string) bool
+	// SetAside has the absolute paths that the exit checks moved something from or to. Undo leaves those alone.
+	SetAside []string
 }
 
 // End records what the run changed, and sums that up in Run.InPlace, which the caller saves.
@@ -194,6 +194,11 @@ func (r *recorder) settle(c *comparison, cursor *changes.Cursor, f found) bool {
 	if sameContent && before.Mode == after.Mode {
 		return false
 	}
+	if after.isDir() && after.Mode&ownerAccess != ownerAccess {
+		if now, err := cursor.Stat(f.Path); err == nil && now.Mode != after.Mode {
+			after.Source = unlocked
+		}
+	}
 	if after.isFile() {
 		switch {
 		case after.Ctime > r.until:
@@ -209,10 +214,15 @@ func (r *recorder) settle(c *comparison, cursor *changes.Cursor, f found) bool {
 	case !before.isFile() || sameContent || after != nil && after.Source == later:
 	case !before.Source.isAvailable():
 		r.lost.addIn(r.run, c.Root, f.Path)
-	case !f.clean:
+	case !f.clean && !onlyGrew(before, content):
 		r.atRisk.addIn(r.run, c.Root, f.Path)
 	}
 	return true
+}
+
+// onlyGrew is true of a log, such as the one that the run's own output goes to.
+func onlyGrew(before *state, content []byte) bool {
+	return int64(len(content)) > before.Size && sha256.Sum256(content[:before.Size]) == before.Hash
 }
 
 // readAs returns nil unless the file is still the one with that stamp.

@@ -132,6 +132,8 @@ func (r *reversal) is(path string, now, want *state) bool {
 	switch {
 	case now == nil || want == nil:
 		return now == want
+	case now.isDir() && want.Source == unlocked:
+		return now.Mode == want.Mode|ownerAccess
 	case now.Mode != want.Mode:
 		return false
 	case now.isDir(), !want.hasHash():
@@ -157,6 +159,9 @@ func (r *reversal) keep(path string, now *state) (reason string, err error) {
 	if now.Size > u.room {
 		return "undo keeps what it replaces, but no more than " + console.Size(limits.project), nil
 	}
+	if now.Mode&0o400 == 0 && !r.unlockFile(path, now) {
+		return "", nil
+	}
 	var to storer = hasher{}
 	if u.writer != nil {
 		to = u.writer
@@ -176,7 +181,7 @@ func (r *reversal) keep(path string, now *state) (reason string, err error) {
 func (r *reversal) read(path string, now *state, to storer) (*changes.Version, error) {
 	file, err := r.cursor.Open(path)
 	if err != nil {
-		return nil, nil //nolint:nilerr // the caller names the file
+		return nil, nil // the caller names the file
 	}
 	defer file.Close()
 	if file.Info.Stamp != now.Stamp {
@@ -248,7 +253,7 @@ func (r *reversal) close() {
 		r.merged.Close()
 	}
 	r.dismiss()
-	r.relockDirs()
+	r.relock()
 	r.cursor.Close()
 	_ = r.tree.Close() // nothing was written through it that is still buffered
 }

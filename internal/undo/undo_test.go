@@ -9,6 +9,7 @@ import (
 
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/changes"
+	"github.com/agent-container/agent-container/internal/jsonfile"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/runs"
@@ -19,7 +20,7 @@ import (
 
 func TestTheExitLineIsOnlyForWhatGitCannotGiveBack(t *testing.T) {
 	w := newWorld(t, "echo build/ >.gitignore; mkdir build; echo 1 >build/o; echo 1 >clean"+commit+"echo 1 >notes")
-	for _, script := range []string{"echo 2 >clean; git checkout clean", "touch notes; chmod +x notes", "echo 1 >notes", "echo 1 >new; echo 2 >build/o", "rm clean"} {
+	for _, script := range []string{"echo 2 >clean; git checkout clean", "touch notes; chmod +x notes", "echo 1 >notes", "echo more >>notes", "echo 1 >new; echo 2 >build/o", "rm clean"} {
 		if w.run(script); w.report+w.note != "" {
 			t.Fatalf("%s: %s%s", script, w.note, w.report)
 		}
@@ -58,13 +59,12 @@ func TestWhatTheWalkDidNotReachIsNamedAndLeft(t *testing.T) {
 	defer walk.Close()
 	walk.Wait()
 	delete(walk.Dirs[0].Before.Dirs, "far")
-	walk.Dirs[0].Before.Uncovered = []changes.LeftOut{{Path: "far", Reason: changes.TimeRanOut}}
-	note, stop := Begin(t.Context(), Project{Run: run, Dirs: walk.Dirs, Git: w.git})
+	walk.Dirs[0].Before.Uncovered = []changes.LeftOut{{Path: "far", Reason: changes.OutOfTime}}
+	_, stop := Begin(t.Context(), Project{Run: run, Dirs: walk.Dirs, Git: w.git})
 	stop()
-	says(t, note, "far/: there was no time")
 	w.sh("echo 2 >far/f; echo 2 >near")
 	walk.Finish(t.Context())
-	End(Ending{Run: run, Dirs: walk.Dirs, Git: w.git, SetAside: changes.PathSet{}.Covers})
+	End(Ending{Run: run, Dirs: walk.Dirs, Git: w.git})
 	ok(t, run.End(runs.Exited, nil))
 	says(t, w.undo(run), "far/: it was not covered")
 	says(t, w.sh("cat near far/f"), "1\n2\n")
@@ -102,14 +102,17 @@ func TestHiddenFilesAreNeitherStoredNorShown(t *testing.T) {
 
 func TestWhatWasSetAsideStaysAside(t *testing.T) {
 	w := newWorld(t, "mkdir d; echo 1 >d/config; echo 1 >f")
-	w.setAside = changes.PathSet{"d/config": true, "d/config.aside": true}
-	w.undo(w.run("mv d/config d/config.aside; rm f; mkdir -p d/.git d/.GIT; echo x >d/.git/config; echo x >d/.GIT/config"))
+	w.setAside = []string{w.dir + "/d/config", w.dir + "/d/config.aside"}
+	said := w.undo(w.run("mv d/config d/config.aside; rm f; mkdir -p d/.git d/.GIT; echo x >d/.git/config; echo x >d/.GIT/config"))
+	says(t, said, "d/config: the exit checks set it aside")
 	says(t, w.sh("ls f d; cat d/.git/config d/.GIT/config"), "f\n", "d:\nconfig.aside\nx\nx\n")
 }
 
 func TestLinksAndLockedDirectoriesDoNotMislead(t *testing.T) {
 	w := newWorld(t, "mkdir -p d ../outside empty locked; mkdir -m 700 private; echo 1 | tee d/f private/key locked/f a >../outside/f; echo 2 >b; chmod 555 locked; chmod g+s d")
 	w.roundTrip("rm -r private empty; ln -f a b; chmod 755 locked; echo 2 >locked/f; chmod 555 locked; mkdir -p new/in; touch new/in/f; chmod -R a-w new; chmod 700 d")
+	says(t, w.sh("stat -c %A d"), "drwxr-sr-x")
+	w.roundTrip("echo 2 >d/f; chmod 0 d/f a private/key private")
 	w.sh("chmod g-s d")
 	w.roundTrip("rm -r d; ln -s ../outside d")
 	run := w.run("rm -r d")
@@ -150,6 +153,7 @@ func TestWhichRunABareUndoMeans(t *testing.T) {
 	w.run("touch a out/cache")
 	w.undo(nil, "a")
 	expect("0221")
+	says(t, w.undo(nil, "a"), "nothing to undo")
 	w.undo(nil, "d")
 	expect("0220")
 	w.undo(nil)
@@ -157,11 +161,12 @@ func TestWhichRunABareUndoMeans(t *testing.T) {
 	w.undo(nil)
 	expect("0220")
 	_, err := w.tryUndo(nil, false, "never")
-	says(t, fmt.Sprint(err), "no stored run of this project changed that")
+	says(t, fmt.Sprint(err), "no stored run of this project changed "+w.dir+"/never")
 
 	for wanted, state := range map[string]runs.State{
 		"was not recorded": {Status: runs.Exited}, "still under way": {Status: runs.Running}, "worked on a copy": {Status: runs.Exited, Work: &runs.Work{Files: 1}},
 	} {
+		state.Workspace = jsonfile.Path(w.dir)
 		other, err := w.store.Create(spec.Spec{}, state)
 		ok(t, err)
 		_, err = w.tryUndo(nil, false)
