@@ -17,6 +17,8 @@ need_layers || say "no test images; the suite uses --image host"
 need_slurm || say "no Slurm"
 [ -e /usr/share/lmod/lmod/init/bash ] || from_distribution lmod || say "no Lmod"
 have zsh && have fish || from_distribution zsh fish || say "no zsh or fish"
+have git-lfs && have datalad || from_distribution git-lfs git-annex datalad || say "no git-lfs or DataLad"
+from_conda new-git "git>=2.45" || say "no git that reads reftables"
 from_conda conda-env jq || say "no conda environment"
 
 build_suite

@@ -33,7 +33,7 @@ func stamp(path string) string {
 }
 
 // keptKeys are read by the launcher, beside those that are Shared.
-var keptKeys = []string{"core.hookspath", "core.fsmonitor", "core.worktree", "extensions.refstorage"}
+var keptKeys = []string{"core.hookspath", "core.fsmonitor", "core.worktree", "core.bare", "core.repositoryformatversion", "extensions.refstorage", "extensions.worktreeconfig"}
 
 // recall spares a repeat run from starting git. Only the keys that a run reads are kept, so no credential is.
 func (g Git) recall(key string, files []string, ask func() ([]Setting, error)) ([]Setting, error) {

@@ -21,10 +21,13 @@ var sharedKeys = strings.Fields(`
 	remote.url remote.pushurl remote.fetch remote.push remote.pushdefault remote.tagopt remote.promisor remote.partialclonefilter
 	remote.annex-uuid remote.annex-ignore`)
 
+// SecretWords are in the names of settings that hold credentials.
+var SecretWords = []string{"token", "pass", "secret", "credential", "apikey", "header"}
+
 // Shared returns the setting as an agent may see it, and whether it may.
 func (s Setting) Shared() (Setting, bool) {
 	section, _, name := s.Parts()
-	secret := slices.ContainsFunc([]string{"token", "passw", "secret", "credential", "apikey", "header"}, func(word string) bool { return strings.Contains(name, word) })
+	secret := slices.ContainsFunc(SecretWords, func(word string) bool { return strings.Contains(name, word) })
 	if secret || s.Key == "init.templatedir" || s.Key == "lfs.storage" || !slices.Contains(sharedKeys, section) && !slices.Contains(sharedKeys, section+"."+name) {
 		return s, false
 	}

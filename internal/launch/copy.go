@@ -12,7 +12,6 @@ import (
 	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/host"
-	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/prepare"
@@ -30,9 +29,12 @@ const (
 // runCopy is the copy of the workspace that one run works on.
 type runCopy struct {
 	*workcopy.Copy
-	place    copyPlace
-	record   *runs.Run
-	gitFiles map[string]string
+	place   copyPlace
+	record  *runs.Run
+	origin  work.Origin
+	baseDir string
+	// gitFrom holds the commits that the next sandbox starts with, if any, and changesFrom the changes that it has so far.
+	gitFrom, changesFrom string
 	// mountPoints are the launcher's, and so no part of the work.
 	mountPoints []string
 }
@@ -55,7 +57,10 @@ func checkOut(ctx context.Context, ready prepare.Ready, record *runs.Run) (*runC
 		}
 		defer from.Close()
 	}
-	c := &runCopy{record: record, gitFiles: origin.GitFiles(baseDir, hostgit.Git{Programs: ready.Approved.Programs()})}
+	c := &runCopy{record: record, origin: origin, baseDir: baseDir}
+	if earlier := ready.Spec.Copy.From; earlier != "" {
+		c.goOnFrom(&runs.Run{Dir: earlier})
+	}
 	c.place, err = newCopyPlace(ready, record)
 	if err == nil {
 		c.Copy, err = base.Checkout(ctx, c.place.files(), from)
@@ -70,9 +75,19 @@ func checkOut(ctx context.Context, ready prepare.Ready, record *runs.Run) (*runC
 	return c, nil
 }
 
+// goOnFrom gives the next sandbox a run's work with git.
+func (c *runCopy) goOnFrom(run *runs.Run) { c.gitFrom, c.changesFrom = run.GitDir(), run.ChangesDir() }
+
 // forPlan describes the copy as it is now, and returns the overlays that it needs.
 func (c *runCopy) forPlan() (made plan.Copy, overlays []backend.Overlay) {
-	made = plan.Copy{Dir: c.Dir, GitFiles: c.gitFiles}
+	changed := map[string]bool{}
+	if set, err := changes.OpenSet(c.changesFrom); c.changesFrom != "" && err == nil {
+		defer set.Close()
+		for _, change := range set.Changes {
+			changed[change.Path] = true
+		}
+	}
+	made = plan.Copy{Dir: c.Dir, Pinned: c.origin.Pinned(c.baseDir, c.Dir, changed)}
 	for _, overlay := range c.Overlays() {
 		made.Overlays = append(made.Overlays, overlay.Path)
 		overlays = append(overlays, backend.Overlay{Dir: filepath.Join(c.Dir, overlay.Path), Lower: overlay.Lower, Upper: overlay.Upper, Work: overlay.Work})
@@ -138,6 +153,10 @@ func closeWork(record *runs.Run) (report []string) {
 	}
 	if len(saved.LeftOut) > 0 {
 		report = append(report, "these are not among the run's changes:"+console.Listing(saved.LeftOut))
+	}
+	if record.Batch == "" && saved.Commits {
+		report = append(report, fmt.Sprintf("the run made commits; `agent-container apply --branch %s` keeps those of its HEAD, and `git fetch` takes any other from a repository in %s",
+			record.ID, console.Line(record.GitDir())))
 	}
 	if record.Batch == "" && saved.Files+saved.Ignored > 0 {
 		report = append(report, fmt.Sprintf("the run changed %d file(s) in its copy, and %d that git ignores; `agent-container diff %s` shows them, and `agent-container apply %[3]s` brings them in",

@@ -12,6 +12,7 @@ import (
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/prepare"
+	"github.com/agent-container/agent-container/internal/privategit"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/sandbox"
 )
@@ -49,6 +50,9 @@ func (e *execution) run(ctx context.Context) (err error) {
 		return err
 	}
 	e.console.Say("check: %s", check)
+	if e.copy != nil {
+		e.copy.goOnFrom(e.record)
+	}
 	return e.step(ctx, e.ready.Approved.For(plan.Task{Exec: true, Args: []string{"/bin/sh", "-c", check}}), func(code int) {
 		e.record.CheckExitCode = &code
 		e.console.Say("the check exited with %d", code)
@@ -113,6 +117,13 @@ func (e *execution) tryPlan(ctx context.Context, approved *approval.Approved, ch
 
 	streams := connect(approved, e.ready.Spec.Output, p, e.record, e.terminal)
 	streams.Overlays, streams.Notices = overlays, checks.notices
+	streams.Git = privategit.Places{Run: e.record.ID}
+	if !e.saved { // what a check commits is no part of the work
+		streams.Git.Saved = e.record.GitDir()
+	}
+	if e.copy != nil {
+		streams.Git.From = e.copy.gitFrom
+	}
 	streams.Starting = func(scratch string) error {
 		needed.Scratch = scratch
 		return e.starting(ctx, p, checks, needed)

@@ -132,12 +132,12 @@ func (r Recoverer) check(ctx context.Context, record *runs.Run) (report []string
 		options := backend.Options{Cache: cache.Cache{Dir: needed.CacheDir}, Host: r.Host, Programs: programs}
 		used, err := engine.Choose(ctx, config.Settings{Engine: needed.Engine}, options)
 		if err == nil {
-			err = sandbox.RemoveAbandoned(ctx, used, needed.Scratch)
+			report, err = sandbox.RemoveAbandoned(ctx, used, needed.Scratch)
 		}
 		if err != nil { // the engine cannot be asked, but the guest ends by itself as soon as its stream does
 			time.Sleep(2 * time.Second)
 		}
-		report = rescueWork(needed, record)
+		report = append(report, rescueWork(needed, record)...)
 	}
 	walk := scan.Load(needed.Scan)
 	defer walk.Close()

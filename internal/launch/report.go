@@ -8,6 +8,7 @@ import (
 
 // exitReport says what the user should look at after a run, and nothing if there is nothing.
 func exitReport(outcome sandbox.Outcome) (messages []string) {
+	messages = outcome.Git
 	if len(outcome.Uncovered) > 0 {
 		messages = append(messages, "these match hide, but were replaced or created during the run, so the agent could read them; change any secret of yours in them:"+console.Listing(outcome.Uncovered))
 	}

@@ -19,7 +19,9 @@ import (
 type BranchSource struct {
 	Source
 	// Base is the commit that HEAD was at submission. It is empty if HEAD was unborn.
-	Base    string
+	Base string
+	// Tip is the commit that the task's own HEAD came to, if that is another.
+	Tip     string
 	Message string
 	// Uncommitted, if set, returns what the user had changed since Base at submission, with paths
 	// relative to the workspace. Only the Afters are used, and the caller closes the set.
@@ -92,19 +94,21 @@ func (r Repository) checkIdentity(ctx context.Context) error {
 
 func (r Repository) branch(ctx context.Context, names *branchNames, name string, source BranchSource) (Branched, error) {
 	b := Branched{Task: source.Name}
-	base := ""
-	if source.Base != "" {
+	base := source.Tip
+	if base == "" && source.Base != "" {
 		var err error
 		if base, err = r.git(ctx, nil, "rev-parse", "--verify", "--end-of-options", source.Base+"^{commit}"); err != nil {
 			return b, fmt.Errorf("the commit that it started from, %s, is no longer in the repository; apply it without --branch", source.Base)
 		}
 	}
 	baseTree, before, after, err := r.writeTrees(ctx, base, source)
-	if err != nil || before == after {
+	if err != nil || before == after && source.Tip == "" {
 		return b, err
 	}
 	trees, messages := []string{after}, []string{source.Message}
-	if b.Uncommitted = before != baseTree; b.Uncommitted {
+	if source.Tip != "" && after == baseTree { // it has committed everything
+		trees = nil
+	} else if b.Uncommitted = before != baseTree && source.Tip == ""; b.Uncommitted {
 		trees, messages = []string{before, after}, []string{uncommittedMessage, source.Message}
 	}
 	b.Branch, b.Existed = names.claim(name, func(existing string) bool {
@@ -129,15 +133,13 @@ func (r Repository) branch(ctx context.Context, names *branchNames, name string,
 
 // tipIfSame returns a branch's commit if the branch is base followed by exactly these trees.
 func (r Repository) tipIfSame(ctx context.Context, branch, base string, trees []string) (tip string) {
-	commit := "refs/heads/" + branch
+	commit, _ := r.git(ctx, nil, "rev-parse", "refs/heads/"+branch)
+	tip = commit
 	for _, tree := range slices.Backward(trees) {
 		listing, err := r.git(ctx, nil, "rev-parse", commit, commit+"^{tree}", commit+"^@")
 		ids := strings.Fields(listing)
 		if err != nil || commit == "" || len(ids) < 2 || ids[1] != tree {
 			return ""
-		}
-		if tip == "" {
-			tip = ids[0]
 		}
 		commit = strings.Join(ids[2:], " ")
 	}

@@ -30,7 +30,7 @@ func Build(request Request, resolved *ResolvedPaths) (*Plan, error) {
 func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, error) {
 	// Links are read afresh, since an approval may have taken minutes.
 	links := paths.Links{}
-	workCopy := request.Copy
+	workCopy, wantsHistory := request.Copy, request.Config.Git == config.GitWrite
 	request.Config = workCopy.limitSettings(request.Config)
 	cfg, home := request.Config, resolved.home
 
@@ -46,7 +46,8 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	// Inherited tools come first, so that the agent's own variables and PATH entry win.
 	mounted := combine(inherited, base, planToolbox(request, home, links))
 	nested := recallNested(cfg, project.workspace, request.Found)
-	repos, err := findRepositories(cfg, project, workCopy.limitNested(nested.Known, cfg.Git), visibleIn(mounted.views), git, links)
+	listedDirs := visibleIn(mounted.views)
+	repos, err := findRepositories(cfg, project, workCopy.limitNested(nested.Known, cfg.Git), listedDirs, git, links)
 	if err != nil {
 		return nil, err
 	}
@@ -68,6 +69,13 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	}
 	limits := combineRestrictions(hiddenPaths.restrictions, deriveRestrictions(request, resolved, project, repos, visible, links))
 	ownData := coverOwnDirs(request, home, views, links)
+	ownGit, err := (&gitPlanner{
+		request: request, project: project, listed: listedDirs, visible: visible, others: slices.Concat(limits.rules, ownData.rules),
+		history: wantsHistory, git: git, links: links,
+	}).plan(repos)
+	if err != nil {
+		return nil, err
+	}
 
 	// What runs inside.
 	gpu, err := planGPU(request)
@@ -90,17 +98,18 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	if err != nil {
 		return nil, err
 	}
-	description := describeSandbox(cfg, home.inside, mounted.views, project.dirs, limits.autoRun, network.policy)
+	description := describeSandbox(cfg, workCopy.Dir != "", home.inside, mounted.views, project.dirs, limits.autoRun, network.policy)
 
 	all := combine(
-		additions{notes: resolved.notes}, mounted, guidance, guidanceFiles(request, description, ownInstructions), limits.additions, ownData.additions,
+		additions{notes: resolved.notes}, ownGit.additions, mounted, guidance, guidanceFiles(request, description, ownInstructions), limits.additions, ownData.additions,
 		network.additions, planVariables(request.Host, home.inside, listed), keys.additions,
 	)
-	rules := slices.Concat(limits.rules, ownData.rules, workCopy.gitRules(repos.primary.gitDir))
-	table, err := buildMountTable(all.views, rules, project.dirs, request.Host.Filesystems)
+	rules := slices.Concat(limits.rules, ownData.rules, ownGit.rules)
+	table, err := buildMountTable(all.views, rules, request.Host.Filesystems)
 	if err != nil {
 		return nil, err
 	}
+	repositories := ownGit.finish(table.mounts, home)
 	kept := uncopied(rules, repos, home, project.workspace)
 	copySource := workCopy.source(table.mounts, kept, limits.watches, project.workspace, home)
 	table.mounts = workCopy.redirect(table.mounts, kept, project.workspace, home)
@@ -111,7 +120,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	p.Home, p.Workdir, p.Workspace = home.inside, project.workdir, project.workspace
 	p.User, p.GPU = request.Host.User, gpu
 	p.Network, p.Policy, p.Publish = cfg.Network, network.policy, network.publish
-	p.GitDir, p.GitTop = repos.primary.gitDir, repos.primary.top
+	p.GitDir, p.GitTop, p.Repositories = repos.primary.gitDir, repos.primary.top, repositories
 	p.Checks = audit.Rules{
 		AutoRun: append(autorun.Names(request.Catalog), repos.relativeHooks()...), Watches: workCopy.limitWatches(limits.watches, home),
 		Unchecked: []string{links.Real(cfg.DataDir), links.Real(home.dir.resolved), home.state.resolved},

@@ -8,6 +8,7 @@ import (
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/privategit"
 )
 
 // Copy is a directory that stands in for the workspace. Its methods are all that a copy changes in a plan.
@@ -17,8 +18,8 @@ type Copy struct {
 	Dir string
 	// Overlays are the directories in it, relative to it, that the engine fills from the workspace.
 	Overlays []string
-	// GitFiles are shown in place of the files of those names in the repository, so that git agrees with the copy.
-	GitFiles map[string]string
+	// Pinned is the repository's state when the copy was pinned, if there is one.
+	Pinned *privategit.Pinned
 }
 
 // UnmadeCopy plans a copy that does not exist yet, and is taken to hold what the workspace does.
@@ -32,7 +33,7 @@ type CopySource struct {
 	AutoRun []string
 }
 
-// limitSettings keeps the repository read-only, and publishes no port, since parallel tasks would all want it.
+// limitSettings keeps commits from the user's repository, and publishes no port, since parallel tasks would all want it.
 func (c Copy) limitSettings(cfg *config.Config) *config.Config {
 	if c.Dir == "" {
 		return cfg
@@ -58,16 +59,6 @@ func (c Copy) limitViews(views []view, workspace string) (out additions) {
 		}
 	}
 	return out
-}
-
-// gitRules show the repository as it was when the copy was pinned.
-func (c Copy) gitRules(gitDir string) (rules []rule) {
-	for name, source := range c.GitFiles {
-		if path := filepath.Join(gitDir, name); paths.IsFile(path) {
-			rules = append(rules, rule{path: path, effect: replaced, source: source, reason: "git, as at submission"})
-		}
-	}
-	return rules
 }
 
 // limitNested drops the nested repositories, whose data a copy does not hold, unless they are to be hidden.

@@ -1,20 +1,16 @@
 package plan
 
 import (
-	"cmp"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/console"
-	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
-// planGit mounts the repositories that lie outside the listed directories, and sets git up inside.
+// planGit mounts the repositories that lie outside the listed directories.
 func planGit(request Request, repos repositories, links paths.Links) (out additions) {
 	switch {
 	case request.Task.HomeOnly:
@@ -22,7 +18,6 @@ func planGit(request Request, repos repositories, links paths.Links) (out additi
 	case request.Config.Git == config.GitHidden:
 		return removeGit(usesHostImage(request.Config.Settings), links)
 	}
-	out = passIdentity(repos.identity, request.Host.Env)
 	for _, repo := range repos.all {
 		for _, path := range repo.needsMounts {
 			out.mount(backend.Mount{Source: path, Target: path, ReadOnly: repo.mode != config.GitWrite, Reason: "the repository, git " + string(repo.mode)})
@@ -38,28 +33,6 @@ func planGit(request Request, repos repositories, links paths.Links) (out additi
 	return out
 }
 
-// passIdentity gives git inside the user's name and email, and nothing else of their configuration.
-func passIdentity(settings []hostgit.Setting, env map[string]string) (out additions) {
-	// Directories that the engine makes above a mount belong to root, which git takes for an attack.
-	lines := []string{"[include]", "path = /etc/gitconfig", "[safe]", "directory = *", "[user]"}
-	for _, field := range []string{"name", "email"} {
-		configured := hostgit.Last(settings, "user."+field)
-		if configured != "" {
-			lines = append(lines, field+` = "`+strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(configured)+`"`)
-		}
-		for _, role := range []string{"GIT_AUTHOR_", "GIT_COMMITTER_"} { // git before 2.32 reads only these
-			name := role + strings.ToUpper(field)
-			if value := cmp.Or(env[name], configured); value != "" {
-				out.set(name, literal(value))
-			}
-		}
-	}
-	out.generate("gitconfig", strings.Join(lines, "\n")+"\n")
-	out.set("GIT_CONFIG_SYSTEM", literal(insideFiles+"/gitconfig"))
-	out.set("GIT_DISCOVERY_ACROSS_FILESYSTEM", literal("1"))
-	return out
-}
-
 func removeGit(hostImage bool, links paths.Links) (out additions) {
 	const usual = "/usr/bin/git"
 	script := out.generate("bin/git", "#!/bin/sh\necho 'git is switched off in this sandbox (--git hidden)' >&2\nexit 127\n")
@@ -70,7 +43,7 @@ func removeGit(hostImage bool, links paths.Links) (out additions) {
 	return out
 }
 
-// restrictGit applies the git mode to each repository.
+// restrictGit hides the repositories or else protects what leads to them. gitPlanner decides how each is shown.
 func restrictGit(repos repositories, visible visibility, links paths.Links) restrictions {
 	var parts []restrictions
 	for _, repo := range repos.all {
@@ -93,38 +66,13 @@ func restrictRepository(repo repository, visible visibility, links paths.Links) 
 			}
 		}
 	}
-	kind := audit.ClosedGitDir
-	if repo.mode == config.GitWrite {
-		kind = audit.GitDir
-	}
-	out.watch(kind, repo.common, visible)
-	if repo.mode == config.GitHidden {
+	out.watch(audit.ClosedGitDir, repo.common, visible)
+	isAgents := repo.nested && repo.mode == config.GitWrite && repo.gitDir != repo.common // a work tree that it may remove
+	switch {
+	case repo.mode == config.GitHidden:
 		add(hidden, repo.dotGit(), repo.common)
-		return out
-	}
-	if repo.gitDir == "" {
+	case repo.gitDir == "", repo.gitDir != repo.dotGit() && links.Real(repo.dotGit()) == repo.dotGit() && !isAgents:
 		add(protected, repo.dotGit())
-		return out
-	}
-	if clean, changed := withoutCredentials(repo.configText); changed {
-		source := out.generate("git/"+paths.Digest(repo.common), clean)
-		out.rules = append(out.rules, rule{
-			path: links.Real(filepath.Join(repo.common, "config")), effect: replaced, source: source, reason: "git config, without its credentials",
-		})
-	}
-	if repo.gitDir != repo.dotGit() && links.Real(repo.dotGit()) == repo.dotGit() {
-		add(protected, repo.dotGit())
-	}
-	if repo.mode != config.GitWrite {
-		add(protected, repo.common)
-		return out
-	}
-	add(pinned, repo.common, repo.gitDir)
-	if repo.pointsBack { // it lies among another work tree's files, which may be protected
-		add(reopened, repo.gitDir)
-	}
-	for _, name := range []string{"config", "config.worktree", "hooks", "worktrees", "commondir", "gitdir"} {
-		add(protected, filepath.Join(repo.common, name), filepath.Join(repo.gitDir, name))
 	}
 	return out
 }

@@ -3,7 +3,6 @@ package plan
 import (
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -102,14 +101,4 @@ func (r repositories) relativeHooks() (names []string) {
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(names)))
-}
-
-// withoutCredentials returns a repository's config without the tokens that clones and CI checkouts leave in it.
-func withoutCredentials(text string) (clean string, changed bool) {
-	if !containsAny(text, "@", "extraheader", "credential") {
-		return text, false
-	}
-	clean = regexp.MustCompile(`(?i)(https?://)[^/@\s]+@`).ReplaceAllString(text, "$1")
-	clean = regexp.MustCompile(`(?im)^[ \t]*(extraheader|helper|password|smtppass)[ \t]*=.*$`).ReplaceAllString(clean, "")
-	return clean, clean != text
 }

@@ -102,7 +102,7 @@ func guidanceFiles(request Request, description string, ownInstructions *string)
 	return out
 }
 
-func describeSandbox(cfg *config.Config, home string, views []view, dirs listedPaths, autoRun []string, policy gateway.Policy) string {
+func describeSandbox(cfg *config.Config, inCopy bool, home string, views []view, dirs listedPaths, autoRun []string, policy gateway.Policy) string {
 	var writable, readOnly []string
 	for _, v := range views {
 		switch {
@@ -130,16 +130,19 @@ func describeSandbox(cfg *config.Config, home string, views []view, dirs listedP
 		config.NetworkHost:      "You share the host's network.",
 	}[cfg.Network]
 	git := map[config.GitMode]string{
-		config.GitReadOnly: "The git repository is read-only: log and diff work, but add, commit, stash and checkout do not. The user commits.",
-		config.GitWrite:    "You may commit. Git hooks and git config are read-only.",
+		config.GitReadOnly: "The git repository is read-only: status, diff, log and restore work, but add, commit, stash and switch do not. The user commits.",
+		config.GitWrite:    "You may use all of git. What you change in its hooks or config lasts only for this run.",
 		config.GitHidden:   "There is no git repository and no git command.",
 	}[cfg.Git]
+	if inCopy && cfg.Git != config.GitHidden {
+		git = "You work on a copy, and may use all of git. The user reviews your changes afterwards."
+	}
 	lines := []string{
 		"# Your sandbox\n",
 		"You run in a container started by agent-container, which shows only what the user listed.\n",
 		"- Writable: " + list(append(writable, home+" (kept between runs)", "/tmp (not kept)")) + ".",
 		"- Read-only: " + list(slices.Concat(readOnly, autoRun)) + ".",
-		"- " + git + " Tracked files outside those directories look deleted, but are not; never commit their removal.",
+		"- " + git + " Read-only and unlisted files are outside git's sparse checkout; leave that as it is.",
 		"- " + network + " A 403 from the proxy means that the sandbox blocked the host.",
 		"- You have no root. Install tools in your home. Do not try to get around a limit: ask the user for --rw-dir, --ro-dir, " +
 			"--git write, --allow-host or --package. The " + skills.BundledName + " skill has more.",

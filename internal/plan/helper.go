@@ -59,7 +59,7 @@ func BuildHelperRun(cfg *config.Config, facts host.Facts, helper HelperRun) (*Pl
 		}
 		ownData = coverOwnDirs(request, agentHome{}, all.views, links)
 	}
-	table, err := buildMountTable(all.views, ownData.rules, nil, facts.Filesystems)
+	table, err := buildMountTable(all.views, ownData.rules, facts.Filesystems)
 	if err != nil {
 		return nil, err
 	}

@@ -109,5 +109,5 @@ func isBareRepository(dir string) bool {
 }
 
 func (s *repositorySearch) bare(dir string) repository {
-	return repository{top: dir, gitDir: dir, common: dir, mode: s.mode, configText: readConfig(dir)}
+	return repository{top: dir, gitDir: dir, common: dir, nested: true, mode: s.mode, configText: readConfig(dir)}
 }

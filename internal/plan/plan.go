@@ -14,6 +14,7 @@ import (
 	"github.com/agent-container/agent-container/internal/homes"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/hostgit"
+	"github.com/agent-container/agent-container/internal/privategit"
 	"github.com/agent-container/agent-container/internal/scan"
 	"github.com/agent-container/agent-container/vendors"
 )
@@ -24,6 +25,7 @@ const (
 	InsideAgent = insideRoot + "/agent"
 	insideFiles = insideRoot + "/run"
 	insideLocal = insideRoot + "/local"
+	insideGit   = insideRoot + "/git"
 )
 
 // Sources that exist only once the run is prepared. No real source is relative.
@@ -31,6 +33,7 @@ const (
 	guestSource = "@guest"
 	agentSource = "@agent"
 	filesSource = "@files"
+	gitSource   = "@git"
 )
 
 // Request is what to plan.
@@ -77,8 +80,10 @@ type Plan struct {
 	Git hostgit.Git
 	// GitDir and GitTop locate the workspace's repository, if it has one.
 	GitDir, GitTop string
-	Checks         audit.Rules
-	Hidden         Hidden
+	// Repositories are those of which the agent gets its own.
+	Repositories []privategit.Repository
+	Checks       audit.Rules
+	Hidden       Hidden
 	// Scanned are the directories to walk before and after the command.
 	Scanned []scan.Root
 	// Searched are walked before it only, for repositories to hide.
@@ -154,8 +159,14 @@ func (r Prepared) Source(source string) string {
 	if name, generated := strings.CutPrefix(source, filesSource); generated {
 		return filepath.Join(r.FilesDir(), name)
 	}
+	if name, isPrivate := strings.CutPrefix(source, gitSource); isPrivate {
+		return filepath.Join(GitDir(r.Scratch), name)
+	}
 	return source
 }
+
+// GitDir is where the agent's repositories are, in a scratch directory.
+func GitDir(scratch string) string { return filepath.Join(scratch, "git") }
 
 // FilesDir is where Files are written.
 func (r Prepared) FilesDir() string { return filepath.Join(r.Scratch, "files") }

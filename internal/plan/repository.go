@@ -19,8 +19,8 @@ type repository struct {
 	// gitDir is this work tree's own data, and common what it shares with linked ones.
 	// Both are empty if .git leads somewhere that cannot be trusted.
 	gitDir, common string
-	// pointsBack is set if gitDir lies elsewhere and names this work tree.
-	pointsBack bool
+	// nested is set for one that a walk found, and for its submodules.
+	nested bool
 	// mode is empty for a repository around the project of which nothing is mounted.
 	mode config.GitMode
 	// needsMounts lists the parts of the repository that no view shows yet.
@@ -173,7 +173,7 @@ func (s *repositorySearch) inspect(top string, from origin) (repository, error) 
 	if err != nil {
 		return repo, err
 	}
-	if repo.common != "" {
+	if repo.nested = from.nested; repo.common != "" {
 		repo.configText = readConfig(repo.common)
 	}
 	primary, shown := top == s.primaryTop, s.visible.shows(top)
@@ -233,14 +233,14 @@ func (s *repositorySearch) read(top string, from origin) (repo repository, err e
 		common := filepath.Dir(filepath.Dir(gitDir))
 		trusted := s.visible.shows(common) || !s.visible.shows(gitDir) && isGitDir(common) && paths.IsDir(filepath.Join(common, "objects"))
 		if trusted && !from.submodule && config.PathInFile(gitDir, "gitdir", "") == repo.dotGit() {
-			repo.gitDir, repo.common, repo.pointsBack = gitDir, common, true
+			repo.gitDir, repo.common = gitDir, common
 		}
 	default:
-		shown := s.visible.shows(gitDir)
-		if !shown || s.mode == config.GitWrite { // else the answer changes nothing
-			repo.pointsBack, err = s.namesWorktree(gitDir, top)
+		trusted := s.visible.shows(gitDir)
+		if !trusted {
+			trusted, err = s.namesWorktree(gitDir, top)
 		}
-		if shown || repo.pointsBack {
+		if trusted {
 			repo.gitDir, repo.common = gitDir, gitDir
 		}
 	}

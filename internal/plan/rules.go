@@ -13,14 +13,12 @@ import (
 type effect int
 
 const (
-	// pinned cannot be renamed, and is otherwise as the directory above it.
-	pinned effect = iota
-	// reopened is writable below a protected path, and cannot be renamed.
-	reopened
 	// listedReadOnly leaves alone a writable directory that is listed below it.
-	listedReadOnly
+	listedReadOnly effect = iota
 	// protected is read-only, however the paths below it are mounted.
 	protected
+	// private shows the agent's own repository instead.
+	private
 	// replaced shows a generated file instead.
 	replaced
 	// covered looks empty, though a directory below it can be listed.
@@ -34,7 +32,7 @@ type rule struct {
 	path   string
 	effect effect
 	reason string
-	source string // for replaced
+	source string // for private and replaced
 }
 
 // readUncovered reads a file whose text will reach the agent, so it must not be one that a rule covers.

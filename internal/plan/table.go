@@ -47,17 +47,24 @@ type mountTable struct {
 	files map[string]string
 	// writable is false if the agent can change none of the user's directories.
 	writable bool
+	// standsFor has the user's repository for the source of each private one.
+	standsFor map[string]string
 }
 
 // buildMountTable applies each rule in every view that shows its path.
-func buildMountTable(views []view, rules []rule, dirs listedPaths, filesystems map[string]string) (mountTable, error) {
+func buildMountTable(views []view, rules []rule, filesystems map[string]string) (mountTable, error) {
 	strongest := map[string]rule{}
 	for _, r := range rules {
 		if old, found := strongest[r.path]; !found || r.effect > old.effect {
 			strongest[r.path] = r
 		}
 	}
-	t := mountTable{mounts: mountsByTarget{}, files: map[string]string{}}
+	t := mountTable{mounts: mountsByTarget{}, files: map[string]string{}, standsFor: map[string]string{}}
+	for _, r := range strongest {
+		if r.effect == private {
+			t.standsFor[r.source] = r.path
+		}
+	}
 	bySource := map[string][]view{}
 	for _, v := range slices.SortedStableFunc(slices.Values(views), func(a, b view) int { return cmp.Compare(len(a.Target), len(b.Target)) }) {
 		v, err := restrictView(v, strongest)
@@ -67,7 +74,11 @@ func buildMountTable(views []view, rules []rule, dirs listedPaths, filesystems m
 		if err := t.mounts.place(v.Mount); err != nil {
 			return t, err
 		}
-		t.writable = t.writable || !v.ReadOnly && v.kind == userView
+		if repository, isPrivate := t.standsFor[v.Source]; isPrivate {
+			v.Source = repository
+		} else {
+			t.writable = t.writable || !v.ReadOnly && v.kind == userView
+		}
 		if v.kind != launcherView {
 			bySource[v.Source] = append(bySource[v.Source], v)
 		}
@@ -75,7 +86,7 @@ func buildMountTable(views []view, rules []rule, dirs listedPaths, filesystems m
 	for _, path := range slices.Sorted(maps.Keys(strongest)) { // outer rules first
 		for dir := range upFrom(filepath.Dir(path)) {
 			for _, v := range bySource[dir] {
-				t.project(strongest[path], v, dirs)
+				t.project(strongest[path], v)
 			}
 		}
 	}
@@ -88,7 +99,6 @@ func restrictView(v view, rules map[string]rule) (view, error) {
 	if v.kind == launcherView {
 		return v, nil
 	}
-	open := false
 	for path := range upFrom(v.Source) {
 		switch r, found := rules[path]; {
 		case !found:
@@ -96,9 +106,10 @@ func restrictView(v view, rules map[string]rule) (view, error) {
 			return v, fmt.Errorf("%s: %s is covered by %s; drop one of the two", v.Reason, v.Source, r.reason)
 		case r.effect == replaced:
 			v.Source, v.ReadOnly = r.source, true
-		case r.effect == reopened:
-			open = true
-		case !v.ReadOnly && v.kind != homeView && (r.effect == protected && !open || r.effect == listedReadOnly && path == v.Source):
+		case r.effect == private && path == v.Source:
+			v.Source, v.ReadOnly, v.Reason = r.source, false, r.reason
+			return v, nil
+		case !v.ReadOnly && v.kind != homeView && (r.effect == protected || r.effect == private || r.effect == listedReadOnly && path == v.Source):
 			v.ReadOnly, v.Reason = true, v.Reason+"; "+r.reason
 		}
 	}
@@ -118,25 +129,24 @@ func (t mountsByTarget) place(mount backend.Mount) error {
 }
 
 // project adds the mount that enforces a rule below a view.
-func (t mountTable) project(r rule, v view, dirs listedPaths) {
+func (t mountTable) project(r rule, v view) {
 	target := filepath.Join(v.Target, paths.Rel(r.path, v.Source))
 	parent, _ := t.mounts.enclosing(target)
+	if repository, isPrivate := t.standsFor[parent.Source]; isPrivate && r.effect == private { // a submodule's
+		parent.Source = repository
+	}
 	if shownAt(parent, target) != r.path {
 		return // something else is mounted on the way
 	}
 	mount, taken := t.mounts[target]
 	if !taken {
-		mount = backend.Mount{Source: r.path, Target: target, ReadOnly: r.effect > reopened, Reason: r.reason}
+		mount = backend.Mount{Source: r.path, Target: target, ReadOnly: r.effect != private, Reason: r.reason}
 		switch r.effect {
-		case reopened:
-			if v.ReadOnly || dirs.readOnlyAt(r.path) {
-				return
-			}
-		case pinned, listedReadOnly, protected:
+		case listedReadOnly, protected:
 			if parent.ReadOnly {
 				return
 			}
-		case replaced:
+		case private, replaced:
 			mount.Source = r.source
 		case covered, hidden:
 			name := "empty/" + paths.Digest(target)
@@ -183,11 +193,11 @@ func (t mountTable) addMountPoints(files map[string]string, dirs []string, home 
 		}
 		name, isGenerated := strings.CutPrefix(mount.Source, filesSource+"/")
 		_, isGeneratedFile := files[name]
-		isDir := isGenerated && !isGeneratedFile || slices.Contains(dirs, mount.Source) || paths.IsDir(mount.Source)
+		isDir := isGenerated && !isGeneratedFile || strings.HasPrefix(mount.Source, gitSource) || slices.Contains(dirs, mount.Source) || paths.IsDir(mount.Source)
 		inGenerated, inHome := strings.HasPrefix(parent.Source, filesSource), home.holds(parent.Source)
 		points = append(points, MountPoint{
 			Root: parent.Source, Name: paths.Rel(target, parent.Target), IsDir: isDir,
-			MustExist: parent.ReadOnly && !inGenerated, Keep: inGenerated || inHome && (isDir || isGenerated),
+			MustExist: parent.ReadOnly && !inGenerated, Keep: inGenerated || strings.HasPrefix(parent.Source, gitSource) || inHome && (isDir || isGenerated),
 		})
 		if inHome {
 			t.mounts.pin(mount)

@@ -22,9 +22,12 @@ func (s *Sync) deliver() error {
 			return errReplaced
 		}
 	}
+	if err := s.adoptSubmodules(); err != nil {
+		return err
+	}
 	trees, err := s.changedWorktrees(mine)
 	if err != nil || len(trees) == 0 && mine.equal(s.Base) {
-		return cmp.Or(err, s.adoptSubmodules())
+		return err
 	}
 	changed := slices.DeleteFunc(differing(s.Base.Refs, mine.Refs), func(name string) bool {
 		if staysInside(name) {
@@ -56,7 +59,7 @@ func (s *Sync) deliver() error {
 		s.deliverWorktree(tree, mine, theirs)
 		tree.unlock()
 	}
-	return errors.Join(s.deliverStashes(mine, theirs, refused), s.deliverUpstreams(mine, theirs), s.removeWorktrees(mine), s.keepDisplaced(), s.adoptSubmodules())
+	return errors.Join(s.deliverStashes(mine, theirs, refused), s.deliverUpstreams(mine, theirs), s.removeWorktrees(mine), s.keepDisplaced())
 }
 
 // neededObjects groups the ids that must arrive by what needs them: a ref, a stash or a work tree.

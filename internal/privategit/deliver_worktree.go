@@ -35,11 +35,17 @@ func (s *Sync) changedWorktrees(mine state) (trees []*changedWorktree, err error
 		now := mine.Worktrees[name]
 		before, known := s.Base.Worktrees[name]
 		w := s.Worktrees[name]
-		if !known && !s.user.has(name) || w != nil && now.GitFile != before.GitFile {
+		if !known && !s.user.has(name+"/"+head) || w != nil && now.GitFile != before.GitFile {
 			w = s.findWorktree(name, now.GitFile, true)
 		}
 		if w == nil || !w.Writable {
 			continue
+		}
+		// A checkout can be slow, and the checks set aside a .git that leads to no record.
+		if s.user.line(w.file("gitdir")) != now.GitFile && name != mainWorktree {
+			if err := s.user.write(w.file("gitdir"), now.GitFile+"\n"); err != nil {
+				return nil, err
+			}
 		}
 		if !s.final && (s.agent.has(w.file("index.lock")) || s.agent.line(w.file("locked")) == "initializing") {
 			return nil, errBusy
@@ -135,7 +141,7 @@ func (s *Sync) deliverWorktree(tree *changedWorktree, mine, theirs state) {
 // recordWorktree tells the user's git of a work tree that the agent has added or moved.
 func (s *Sync) recordWorktree(w *worktree, now worktreeState, theirs state) error {
 	base, known := s.Base.Worktrees[w.Name]
-	problems := []error{s.user.write(w.file("gitdir"), now.GitFile+"\n")}
+	var problems []error
 	if !known {
 		base = worktreeState{Refs: values{}, Operation: values{}}
 		problems = append(problems, s.user.write(w.file("commondir"), "../..\n"))

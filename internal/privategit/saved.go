@@ -2,7 +2,6 @@ package privategit
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -14,8 +13,11 @@ import (
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
-// originFile names the user's repository, in a saved one.
-const originFile = "agent-container-origin"
+// In a saved repository, originFile names the user's, and pinnedMark exists if that is the workspace's own.
+const (
+	originFile = "agent-container-origin"
+	pinnedMark = "agent-container-pinned"
+)
 
 // save copies the agent's objects and refs to a bare repository with a config of ours, from which git may fetch.
 // Its HEAD and index are those of the pinned work tree, if there is one.
@@ -30,8 +32,10 @@ func (s *Sync) save(target string, mine state) error {
 	defer saved.Close()
 	err = cmp.Or(copyStores(saved, s.agent.dir, s.user.dir), s.indexPacks(saved, target))
 	name := cmp.Or(s.pinnedName(), mainWorktree)
-	if err == nil && s.agent.has(filepath.Join(name, "index")) && s.Pinned != nil {
-		err = saved.copyFrom(s.agent.dir, filepath.Join(name, "index"), "index")
+	if err == nil && s.Pinned != nil {
+		if err = saved.copyFrom(s.agent.dir, filepath.Join(name, "index"), "index"); err == nil || isAbsent(err) {
+			err = saved.write(pinnedMark, "")
+		}
 	}
 	if err != nil {
 		return err
@@ -97,6 +101,8 @@ func (s *Sync) restore(source string, now *state) error {
 type Saved struct {
 	// Dir is a bare repository, and Common is the user's.
 	Dir, Common string
+	// IsPinned is set for the repository of the workspace itself.
+	IsPinned bool
 }
 
 // ListSaved returns what is saved in a run's directory for it.
@@ -104,36 +110,49 @@ func ListSaved(dir string) (all []Saved) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if common, err := os.ReadFile(filepath.Join(dir, entry.Name(), originFile)); err == nil {
-			all = append(all, Saved{filepath.Join(dir, entry.Name()), string(common)})
+			all = append(all, Saved{filepath.Join(dir, entry.Name()), string(common), paths.Exists(filepath.Join(dir, entry.Name(), pinnedMark))})
 		}
 	}
 	return all
 }
 
-// Import brings the large files into the user's repository and, with commits, all that HEAD needs. It returns HEAD's commit, and moves no ref.
-func (saved Saved) Import(ctx context.Context, host hostgit.Git, commits bool) (tip string, err error) {
+// ImportLargeFiles gives the user's repository the content that git-lfs or git-annex stored.
+func (saved Saved) ImportLargeFiles() error {
+	return saved.use(hostgit.Git{}, (*Sync).deliverLargeFiles)
+}
+
+// ImportCommits gives the user's repository all that HEAD needs, and returns HEAD's commit. It moves no ref.
+func (saved Saved) ImportCommits(host hostgit.Git) (tip string, err error) {
+	err = saved.use(host, func(s *Sync) (err error) {
+		if s.Settings, err = host.Settings(saved.Common, saved.Common); err != nil {
+			return err
+		}
+		mine, err := s.readAgent()
+		if tip = resolve(mine.Refs, mine.Worktrees[mainWorktree].Refs[head]); err != nil || tip == "" {
+			return err
+		}
+		refused, err := s.deliverObjects(map[string][]string{head: {tip + "^{commit}"}})
+		return cmp.Or(err, refused[head])
+	})
+	return tip, err
+}
+
+// use treats the saved repository as the agent's own, since nothing in it has been checked yet.
+func (saved Saved) use(host hostgit.Git, do func(*Sync) error) error {
 	scratch, err := os.MkdirTemp("", "agent-container-git-")
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
-	s := &Sync{Repository: Repository{Common: saved.Common}, Own: scratch, Agent: filepath.Base(saved.Dir), Adopted: true}
 	parent, err := openDir(filepath.Dir(saved.Dir))
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer parent.Close()
-	if err := s.open(host, parent); err != nil {
-		return "", err
-	}
+	s := &Sync{Repository: Repository{Common: saved.Common}, Own: scratch, Agent: filepath.Base(saved.Dir)}
 	defer s.close()
-	if s.Settings, err = host.Settings(saved.Common, saved.Common); err != nil || !commits {
-		return "", cmp.Or(err, ctx.Err(), s.deliverLargeFiles())
+	if err := s.open(host, parent); err != nil {
+		return err
 	}
-	mine, err := s.readAgent()
-	if tip = resolve(mine.Refs, mine.Worktrees[mainWorktree].Refs[head]); err != nil || tip == "" {
-		return "", err
-	}
-	refused, err := s.deliverObjects(map[string][]string{head: {tip + "^{commit}"}})
-	return tip, cmp.Or(err, refused[head])
+	return do(s)
 }

@@ -20,12 +20,16 @@ func (s *Sync) adoptSubmodules() error {
 	var problems []error
 	for name := range s.Worktrees {
 		modules := filepath.Join(name, "modules")
+		s.agent.seen.note(s.agent.dir, modules)
 		problems = append(problems, s.agent.walk(modules, func(name string, entry fs.DirEntry) error {
-			if !entry.IsDir() || !s.agent.has(name+"/"+head) {
+			if !entry.IsDir() {
+				return nil
+			}
+			if s.agent.seen.note(s.agent.dir, name); !s.agent.has(name + "/" + head) {
 				return nil
 			}
 			if !slices.ContainsFunc(s.Submodules, func(known *Sync) bool { return known.Common == filepath.Join(s.Common, name) }) {
-				s.agent.seen = nil // until it has a work tree
+				s.agent.seen[name] = stamp{Size: -1} // it may have no work tree yet
 				problems = append(problems, s.adopt(name, strings.TrimPrefix(name, modules+"/")))
 			}
 			return fs.SkipDir

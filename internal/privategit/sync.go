@@ -242,9 +242,6 @@ func (s *Sync) keepUndelivered(savedDir string, cause error) string {
 		return line
 	}
 	target := filepath.Join(savedDir, s.Name)
-	if savedDir == "" {
-		target, _ = os.MkdirTemp("", "agent-container-git-")
-	}
 	mine.Refs = made(mine.Refs)
 	if err = cmp.Or(s.save(target, mine), err); err != nil {
 		return fmt.Sprintf("%s\nit could not be saved whole in %s: %v", line, console.Line(target), err)

@@ -19,7 +19,8 @@ func (r *Run) IsOpen() bool { return paths.Exists(r.markerPath()) }
 
 // IsNeeded reports whether the record is more than history. A task's work goes only with its batch, since a retry builds on it.
 func (r *Run) IsNeeded() bool {
-	return r.HasUnapplied() || r.Batch != "" && r.Work != nil && r.Work.Files+r.Work.Ignored > 0 || r.IsOpen()
+	return r.HasUnapplied() || r.Batch != "" && r.Work != nil && r.Work.Files+r.Work.Ignored > 0 || r.IsOpen() ||
+		(r.Work == nil || r.Batch != "") && paths.Exists(r.GitDir())
 }
 
 // Outdated picks from runs, newest first, those that are past the count or the size that is kept. The latest always stays, and those that are needed do not count.

@@ -7,6 +7,7 @@ import (
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/privategit"
 	"github.com/agent-container/agent-container/internal/session"
 	"github.com/agent-container/agent-container/internal/spec"
 )
@@ -23,7 +24,7 @@ func (r *Runtime) RunHelperWith(ctx context.Context, start backend.Starter, imag
 		return "", err
 	}
 	var said console.Tail
-	outcome, err := r.runSession(ctx, &session.Session{Plan: p, Start: start, Streams: console.Console{Out: &said, Err: &said}}, spec.Assets{Image: image}, nil)
+	outcome, err := r.runSession(ctx, &session.Session{Plan: p, Start: start, Streams: console.Console{Out: &said, Err: &said}}, spec.Assets{Image: image}, nil, privategit.Places{})
 	switch {
 	case ctx.Err() != nil:
 		err = context.Cause(ctx)

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/privategit"
 )
 
 // makePrivate creates dir, and closes it to others. It keeps setgid, which group quotas rely on.
@@ -30,6 +31,11 @@ func makePrivate(dir string) error {
 func (r *Runtime) layOut(p *plan.Plan, prepared plan.Prepared, run *scratch) error {
 	if err := writeFiles(prepared.FilesDir(), p.Files); err != nil {
 		return r.ExplainScratch(err)
+	}
+	for _, repository := range p.Repositories { // they are filled while the engine starts
+		if err := os.MkdirAll(filepath.Join(plan.GitDir(prepared.Scratch), privategit.AgentDir(repository.Name), "refs"), 0o700); err != nil {
+			return r.ExplainScratch(err)
+		}
 	}
 	var temporary []plan.MountPoint
 	for _, point := range p.MountPoints {

@@ -16,6 +16,7 @@ import (
 	"github.com/agent-container/agent-container/internal/engine"
 	"github.com/agent-container/agent-container/internal/gateway"
 	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/privategit"
 	"github.com/agent-container/agent-container/internal/session"
 	"github.com/agent-container/agent-container/internal/spec"
 	"github.com/agent-container/agent-container/internal/uncovered"
@@ -46,6 +47,8 @@ type Attachment struct {
 	Abandon func()
 	// Overlays go into the plan's copy of the workspace.
 	Overlays []backend.Overlay
+	// Git says where the plan's repositories come from and go to.
+	Git privategit.Places
 	// Starting, if set, is called while the engine starts. The command waits for it, and an error prevents the command.
 	Starting func(scratch string) error
 	// Notices are said as they come, while the command runs.
@@ -62,6 +65,8 @@ type Outcome struct {
 	// Uncovered are the hidden paths that the agent came to see.
 	Uncovered []string
 	Refused   gateway.Refusals
+	// Git is what to say of the agent's work with git.
+	Git []string
 }
 
 // Run runs a plan to its end.
@@ -95,10 +100,8 @@ func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, att
 		began = err == nil
 		return cmp.Or(err, prevented)
 	}
-	hidden := uncovered.Begin(p.Hidden)
-	run.Warnings, run.Notices = hidden.Warnings, attached.Notices
-	outcome, err := r.runSession(ctx, run, assets, r.Engine.RawArgs(r.config.Settings))
-	outcome.Uncovered = hidden.End()
+	run.Notices = attached.Notices
+	outcome, err := r.runSession(ctx, run, assets, r.Engine.RawArgs(r.config.Settings), attached.Git)
 	if !began && len(attached.Overlays) > 0 && ctx.Err() == nil {
 		err = fmt.Errorf("%w: %w", ErrNoOverlay, err)
 	}
@@ -106,7 +109,7 @@ func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, att
 }
 
 // runSession lays out what the plan needs on disk, runs it, and cleans up.
-func (r *Runtime) runSession(ctx context.Context, run *session.Session, assets spec.Assets, rawArgs []string) (Outcome, error) {
+func (r *Runtime) runSession(ctx context.Context, run *session.Session, assets spec.Assets, rawArgs []string, places privategit.Places) (Outcome, error) {
 	options := r.Engine.Options
 	scratch, err := r.newScratch(ctx)
 	if err != nil {
@@ -126,12 +129,16 @@ func (r *Runtime) runSession(ctx context.Context, run *session.Session, assets s
 		logPath = gateway.LogPath(filepath.Join(r.config.DataDir, "logs"), scratch.name())
 	}
 	run.Gateway = gateway.New(run.Plan.Policy, gateway.HostNetwork(options.Host), logPath)
+	finishGit := withGit(run, plan.GitDir(scratch.dir), places)
+	hidden := uncovered.Begin(run.Plan.Hidden)
+	run.Warnings = hidden.Warnings
 	code, err := run.Run(ctx)
+	seen := hidden.End() // before git replaces any of them
 	if _, failed := errors.AsType[session.EngineError](err); failed {
 		options.Forget()
 	}
 	return Outcome{
-		ExitCode: code, BlockedHosts: run.Gateway.Log.Blocked(), Refused: run.Gateway.Log.Refused(),
+		ExitCode: code, Uncovered: seen, Git: finishGit(), BlockedHosts: run.Gateway.Log.Blocked(), Refused: run.Gateway.Log.Refused(),
 		APIUnreachable: run.Gateway.Unreachable(apiHosts(run.Plan)),
 	}, err
 }

@@ -16,8 +16,10 @@ import (
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/engine"
 	"github.com/agent-container/agent-container/internal/host"
+	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/privategit"
 )
 
 const (
@@ -70,22 +72,24 @@ func (r *Runtime) newScratch(ctx context.Context) (s *scratch, err error) {
 		// The PID may be from another namespace, so also require the lock.
 		dir := filepath.Join(base, sibling.Name())
 		if lock, err := lockDir(dir); err == nil {
-			_ = RemoveAbandoned(ctx, r.Engine, dir) // or the next run tries again
+			_, _ = RemoveAbandoned(ctx, r.Engine, dir) // or the next run tries again
 			_ = lock.Close()
 		}
 	}
 	return s, nil
 }
 
-// RemoveAbandoned ends the container of a launcher that was killed on this node, and then removes its scratch directory.
-func RemoveAbandoned(ctx context.Context, used engine.Engine, dir string) error {
+// RemoveAbandoned ends the container of a launcher that was killed on this node, delivers its last work with git, and then
+// removes its scratch directory. It returns the lines for the run's report.
+func RemoveAbandoned(ctx context.Context, used engine.Engine, dir string) (report []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	if err := used.Remove(ctx, dir); err != nil {
-		return err
+		return nil, err
 	}
+	report = privategit.Recover(plan.GitDir(dir), hostgit.Git{Programs: used.Options.Programs})
 	(&scratch{dir: dir, cache: used.Options.Cache}).remove()
-	return nil
+	return report, nil
 }
 
 func lockDir(dir string) (*os.File, error) {

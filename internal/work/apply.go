@@ -48,7 +48,7 @@ func (o ApplyOptions) Wants(item Item) bool {
 		return o.Branch || !item.Applied
 	}
 	saved := item.Run.Work
-	return saved.Files > 0 && (o.Branch || !item.Applied) || o.Ignored && saved.Ignored > 0 && !saved.IgnoredApplied
+	return saved.Files > 0 && (o.Branch || !item.Applied) || o.Branch && saved.Commits || o.Ignored && saved.Ignored > 0 && !saved.IgnoredApplied
 }
 
 // Apply merges the items, which are of one workspace: all of them, or none. It reports whether they are now in the workspace.
@@ -76,6 +76,16 @@ func (a Applier) Apply(ctx context.Context, items []Item) (applied bool, err err
 		}
 		defer set.Close()
 		sources[i] = merge.Source{Name: item.Name, Set: set}
+	}
+	for _, item := range items { // an annexed file is only a link to its content
+		for _, saved := range item.savedGit() {
+			if !a.DryRun {
+				err = errors.Join(err, saved.ImportLargeFiles())
+			}
+		}
+	}
+	if err != nil {
+		return false, fmt.Errorf("%w\nnothing was changed", err)
 	}
 	if a.Branch {
 		return false, a.branch(ctx, items, sources)

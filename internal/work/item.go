@@ -15,6 +15,7 @@ import (
 	"github.com/agent-container/agent-container/internal/merge"
 	"github.com/agent-container/agent-container/internal/patch"
 	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/privategit"
 	"github.com/agent-container/agent-container/internal/runs"
 )
 
@@ -124,7 +125,9 @@ func Summarize(run *runs.Run) (*runs.Work, error) {
 		return run.Work, err
 	}
 	defer set.Close()
-	return summarize(set), nil
+	summary := summarize(set)
+	summary.Commits = len(privategit.ListSaved(run.GitDir())) > 0
+	return summary, nil
 }
 
 func summarize(set *changes.Set) *runs.Work {

@@ -10,13 +10,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
-	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/jsonfile"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/privategit"
 	"github.com/agent-container/agent-container/internal/textfile"
 	"github.com/agent-container/agent-container/internal/workcopy"
 )
@@ -71,7 +72,7 @@ func pin(ctx context.Context, dir string, p *plan.Plan, con console.Console) err
 		return err
 	}
 	if p.GitDir != "" {
-		if err := pinGit(dir, p.GitDir, origin.Commit); err != nil {
+		if err := pinGit(dir, p.GitDir); err != nil {
 			return fmt.Errorf("cannot store the repository's state: %w", err)
 		}
 	}
@@ -87,19 +88,16 @@ func pin(ctx context.Context, dir string, p *plan.Plan, con console.Console) err
 	return origin.Write(dir)
 }
 
-// What a base holds beside its origin: the files, git's index and HEAD, and a HEAD that names the commit itself.
-const (
-	filesName    = "files"
-	detachedName = "HEAD.detached"
-)
+// filesName holds the files of a base. Beside it are its origin, and git's index and HEAD.
+const filesName = "files"
 
-func pinGit(dir, gitDir, commit string) error {
+func pinGit(dir, gitDir string) error {
 	for _, name := range []string{"index", "HEAD"} {
 		if err := copyIn(gitDir, name, filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
-	return os.WriteFile(filepath.Join(dir, detachedName), []byte(commit+"\n"), 0o600)
+	return nil
 }
 
 func copyIn(dir, name, to string) error {
@@ -121,19 +119,17 @@ func OpenBase(dir string) (*workcopy.Base, error) {
 	return workcopy.OpenBase(filepath.Join(dir, filesName))
 }
 
-// GitFiles are the plan.Copy.GitFiles for a base. While the branch is where it was, git inside still sees its name.
-func (o Origin) GitFiles(base string, git hostgit.Git) map[string]string {
-	files := map[string]string{}
+// Pinned describes the repository of a base, or is nil. dir is a copy of it, in which the changed paths differ from it.
+func (o Origin) Pinned(base, dir string, changed map[string]bool) *privategit.Pinned {
+	if o.GitDir == "" {
+		return nil
+	}
+	head, _ := os.ReadFile(filepath.Join(base, "HEAD"))
+	pinned := &privategit.Pinned{
+		GitDir: string(o.GitDir), Head: strings.TrimSpace(string(head)), Commit: o.Commit, Workspace: string(o.Workspace), Dir: dir, Changed: changed,
+	}
 	if index := filepath.Join(base, "index"); paths.Exists(index) {
-		files["index"] = index
+		pinned.Index = index
 	}
-	if o.Commit == "" {
-		return files
-	}
-	then, _ := os.ReadFile(filepath.Join(base, "HEAD"))
-	now, _ := textfile.ReadIn(string(o.GitDir), "HEAD", textfile.MiB)
-	if commit, _ := git.Head(string(o.GitDir)); string(then) != now || commit != "" && commit != o.Commit { // a node may have no git
-		files["HEAD"] = filepath.Join(base, detachedName)
-	}
-	return files
+	return pinned
 }
