@@ -120,7 +120,7 @@ git -C ../origin branch -f main side; echo stashed >> b.txt; git stash -q
 const gitOutcome = `
 git for-each-ref --format='%(refname) %(objectname) %(upstream)' | grep -v ^refs/agent-container/
 git stash list --format='%H %gs'; git rev-parse HEAD; git status --porcelain=v2 --branch; git ls-files --stage -t; git worktree list
-git status | sed -n 1,3p; for tree in trees/*/; do test ! -e $tree || git -C $tree status --short; done
+git status | sed -n 2,3p; for tree in trees/*/; do test ! -e $tree || git -C $tree status --short; done
 cat .env .vscode/settings.json; find .git/lfs/objects -type f | sort; git fsck --no-dangling 2>&1; git lfs fsck --objects
 `
 

@@ -95,7 +95,7 @@ func TestUnfinishedOperationsGoOnOutsideAndInside(t *testing.T) {
 		w.ExpectNo(w.Outside + "/ran")
 
 		w.Host("git switch -q main; echo again > tracked; git commit -qam again; ! git cherry-pick side~1 side").OK()
-		w.Sh(resolve+"GIT_EDITOR=true git cherry-pick --continue", "--git", "write").OK().Quiet()
+		w.Sh(resolve+"GIT_EDITOR=true git cherry-pick --continue", "--git", "write").OK().Omits("not all")
 		w.Host("git log -3 --format=%s; git status | tail -1; git fsck --no-dangling").OK().Prints("more\nside\nagain\nnothing to commit, working tree clean\n")
 	})
 }

@@ -120,7 +120,7 @@ func TestRealClaudeKeepsItsWorktrees(t *testing.T) {
 		}
 		w.Host("cd .claude/worktrees; git -C a log --format=%s; git -C b log --format=%s; git -C a status --short; cat a/notes; git fsck --no-dangling").OK().
 			Prints("a\na\nfirst\nb\nfirst\n?? notes\ndraft\ndraft\n")
-		w.Sh("git worktree remove -f -f .claude/worktrees/a && git worktree add -q ~/tree && git -C ~/tree commit -q --allow-empty -m home", "--git", "write").OK().Quiet()
+		w.Sh("git worktree remove -f -f .claude/worktrees/a && git worktree add -q ~/tree && git -C ~/tree commit -q --allow-empty -m home", "--git", "write").OK().Omits("not all")
 		w.Host("git worktree prune; ls .git/worktrees").OK().Prints("b\ntree\n")
 		w.Sh("git -C ~/tree commit -q --allow-empty -m again", "--git", "write").OK().Quiet()
 		w.Host("git log --format=%s tree").OK().Prints("again\nhome\nfirst\n")

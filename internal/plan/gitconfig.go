@@ -22,7 +22,7 @@ type gitConfig interface {
 func readSettings(repo repository, git gitConfig) ([]hostgit.Setting, error) {
 	settings, err := git.Settings(repo.gitDir, repo.common)
 	own := filepath.Join(repo.common, "config")
-	if err != nil || slices.ContainsFunc(settings, func(setting hostgit.Setting) bool { return setting.File == own }) ||
+	if err != nil || firstOwn(settings, repo.common) >= 0 ||
 		!containsAny(repo.configText, "hookspath", "fsmonitor", "[include") {
 		return settings, err
 	}

@@ -16,8 +16,8 @@ import (
 )
 
 // systemConfig gives every repository inside, new ones too, the user's identity and the other settings that are theirs.
-func (g *gitPlanner) systemConfig(settings []hostgit.Setting) (out additions) {
-	if own := slices.IndexFunc(settings, func(s hostgit.Setting) bool { return s.Key == "core.repositoryformatversion" }); own >= 0 {
+func (g *gitPlanner) systemConfig(settings []hostgit.Setting, common string) (out additions) {
+	if own := firstOwn(settings, common); own >= 0 {
 		identity := slices.DeleteFunc(slices.Clone(settings[own:]), func(s hostgit.Setting) bool { return !strings.HasPrefix(s.Key, "user.") })
 		settings = slices.Concat(settings[:own], identity)
 	}
@@ -34,6 +34,11 @@ func (g *gitPlanner) systemConfig(settings []hostgit.Setting) (out additions) {
 	out.set("GIT_CONFIG_SYSTEM", literal(insideFiles+"/gitconfig"))
 	out.set("GIT_DISCOVERY_ACROSS_FILESYSTEM", literal("1"))
 	return out
+}
+
+// firstOwn returns where a repository's own settings begin, after the user's, or -1.
+func firstOwn(settings []hostgit.Setting, common string) int {
+	return slices.IndexFunc(settings, func(s hostgit.Setting) bool { return s.File == filepath.Join(common, "config") })
 }
 
 // carriedSettings returns the config of the agent's repository, and the hooks to copy. The settings from own on are the repository's.

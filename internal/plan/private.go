@@ -42,7 +42,7 @@ func (g *gitPlanner) plan(repos repositories) (privateGit, error) {
 	if g.request.Task.HomeOnly || g.request.Config.Git == config.GitHidden {
 		return g.out, nil
 	}
-	system := g.systemConfig(repos.identity)
+	system := g.systemConfig(repos.identity, repos.primary.common)
 	g.out.additions = combine(g.out.additions, system)
 	byCommon, order := map[string][]repository{}, []string(nil)
 	for _, repo := range repos.all {
@@ -125,7 +125,7 @@ func (g *gitPlanner) describe(trees []repository) privategit.Repository {
 
 // showPrivate reports whether the host's git could read the repository, without which the agent cannot have one of its own.
 func (g *gitPlanner) showPrivate(repo repository, made privategit.Repository, settings []hostgit.Setting) bool {
-	own := slices.IndexFunc(settings, func(s hostgit.Setting) bool { return s.File == filepath.Join(repo.common, "config") })
+	own := firstOwn(settings, repo.common)
 	if own < 0 {
 		if made.Mode == privategit.Write {
 			g.out.note("git on this host cannot read %s, so that is read-only inside; check that `git status` works here", console.Line(repo.common))

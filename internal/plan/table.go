@@ -30,6 +30,9 @@ func (t mountsByTarget) enclosing(target string) (backend.Mount, bool) {
 // A mount point cannot be renamed, so the agent cannot move the mount away and put its own file there.
 func (t mountsByTarget) pin(mount backend.Mount) {
 	parent, found := t.enclosing(mount.Target)
+	if strings.HasPrefix(parent.Source, gitSource) { // the host never uses what is in it
+		return
+	}
 	for dir := filepath.Dir(mount.Target); found && !parent.ReadOnly && dir != parent.Target; dir = filepath.Dir(dir) {
 		t[dir] = backend.Mount{Source: shownAt(parent, dir), Target: dir, Reason: "pinned against renaming"}
 	}

@@ -147,7 +147,7 @@ func (s *Sync) updateRefs(worktree string, updates ...update) error {
 	none := strings.Repeat("0", 2*s.objects().IDLength())
 	for _, change := range updates {
 		if target, isSymbolic := strings.CutPrefix(change.to, symbolic); isSymbolic {
-			if _, err := ask(s.git(worktree), "", "symbolic-ref", "-m", s.reflogMessage(), change.name, target); err != nil {
+			if _, err := ask(s.git(worktree), "", "symbolic-ref", "-m", s.reflogMessage(change), change.name, target); err != nil {
 				return err
 			}
 			continue
@@ -165,11 +165,17 @@ func (s *Sync) updateRefs(worktree string, updates ...update) error {
 	if commands.Len() == 0 {
 		return nil
 	}
-	_, err := ask(s.git(worktree), commands.String(), "update-ref", "--no-deref", "-m", s.reflogMessage(), "-z", "--stdin")
+	_, err := ask(s.git(worktree), commands.String(), "update-ref", "--no-deref", "-m", s.reflogMessage(updates[0]), "-z", "--stdin")
 	return err
 }
 
-func (s *Sync) reflogMessage() string { return "agent-container: run " + s.Run }
+// reflogMessage words a switch as git does, since `git checkout -` reads it.
+func (s *Sync) reflogMessage(change update) string {
+	if change.name == head && (strings.HasPrefix(change.from, symbolic) || strings.HasPrefix(change.to, symbolic)) {
+		return "checkout: moving from " + strings.TrimPrefix(change.from, symbolic+branches) + " to " + strings.TrimPrefix(change.to, symbolic+branches)
+	}
+	return "agent-container: run " + s.Run
+}
 
 // keepAside gives the agent's tip a name of its own, since the user has moved the same ref.
 func (s *Sync) keepAside(name, id string, theirs state) error {
