@@ -17,6 +17,12 @@ import (
 // maxPrivate bounds the repositories that the agent gets its own of, since each slows the start. Their submodules do not count.
 const maxPrivate = 100
 
+var reasons = map[privategit.Mode]string{
+	privategit.ReadOnly: "a private repository, which follows yours and takes no commits",
+	privategit.Write:    "a private repository, whose commits reach yours",
+	privategit.Copy:     "a private repository, whose commits wait for apply",
+}
+
 // privateGit is how the repositories are shown: each as one of the agent's own, or else read-only as it is.
 type privateGit struct {
 	restrictions
@@ -138,7 +144,7 @@ func (g *gitPlanner) showPrivate(repo repository, made privategit.Repository, se
 	}
 	made.Settings, made.Hooks = g.carriedSettings(repo, settings, own, made.Mode != privategit.ReadOnly)
 	g.out.rules = append(g.out.rules, rule{
-		path: repo.common, effect: private, source: filepath.Join(gitSource, privategit.AgentDir(made.Name)), reason: "the agent's own repository, git " + string(repo.mode),
+		path: repo.common, effect: private, source: filepath.Join(gitSource, privategit.AgentDir(made.Name)), reason: reasons[made.Mode],
 	})
 	for _, store := range privategit.Stores {
 		source := g.links.Real(filepath.Join(repo.common, store))
