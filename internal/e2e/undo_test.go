@@ -188,3 +188,23 @@ func TestUndoLeavesAsideWhatWasSetAside(t *testing.T) {
 	}
 	w.Expect("notes", "mine")
 }
+
+func TestUndoOfRunsAtOnce(t *testing.T) {
+	w := on(t, "apptainer")
+	for i := range 4 {
+		w.Write(fmt.Sprint("notes", i), fmt.Sprint("mine", i))
+	}
+	before := withUnsavedWork(w)
+	w.Host("git rm -q --cached notes?").OK()
+	var started []*lab.Process
+	for i := range 4 {
+		started = append(started, w.Start("exec", "--", "sh", "-c", fmt.Sprint("rm notes", i)))
+	}
+	for _, run := range started {
+		run.Result().OK().Says(exitLine).Omits("cannot be undone", "not cover")
+	}
+	for _, run := range storedRuns(w) {
+		w.Run("undo", run.ID).OK()
+	}
+	expectFiles(w, before)
+}

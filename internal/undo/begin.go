@@ -50,8 +50,11 @@ func (p *Project) reliesOn(gitDir string) (relied, writable bool) {
 	if writable, mounted := p.Mounted[gitDir]; mounted {
 		return true, writable
 	}
-	return !slices.ContainsFunc(p.Dirs, func(dir *scan.Dir) bool {
-		return paths.Within(gitDir, dir.Path) && !dir.Skip.Covers(paths.Rel(gitDir, dir.Path))
+	for dir := gitDir; dir != "/" && !writable; dir = filepath.Dir(dir) {
+		writable = p.Mounted[dir]
+	}
+	return !writable || slices.ContainsFunc(p.Dirs, func(dir *scan.Dir) bool {
+		return paths.Within(gitDir, dir.Path) && dir.Skip.Covers(paths.Rel(gitDir, dir.Path))
 	}), false
 }
 

@@ -14,6 +14,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/hostgit"
@@ -43,11 +45,11 @@ func End(ending Ending) (report string) {
 	run, place := ending.Run, placeOf(ending.Run)
 	last, err := readJournal(place.own(changesSuffix), func(part) {})
 	if err != nil {
-		var info fs.FileInfo
-		if info, err = os.Stat(place.own(beforeSuffix)); errors.Is(err, fs.ErrNotExist) {
+		var marked unix.Stat_t
+		if err = unix.Stat(place.own(beforeSuffix), &marked); errors.Is(err, fs.ErrNotExist) {
 			return ""
 		} else if err == nil {
-			last, err = record(ending, place, info.ModTime())
+			last, err = record(ending, place, time.Unix(marked.Ctim.Unix())) // by the file server's clock, as the files' times are
 		}
 	}
 	if err != nil {
@@ -68,7 +70,7 @@ func record(ending Ending, place place, lastSeen time.Time) (part, error) {
 	// If the launcher and its watchdog were both killed, this may be days later. The command died with the launcher.
 	until := int64(math.MaxInt64)
 	if ending.Run.Owner() != host.Self() {
-		until = lastSeen.Add(heartbeat + 3*time.Second).UnixNano()
+		until = lastSeen.Add(limits.dying).UnixNano()
 	}
 	attempt := func(room int64) (part, error) {
 		r := &recorder{

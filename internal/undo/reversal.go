@@ -216,7 +216,7 @@ func (r *reversal) plan(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		r.merged, err = merge.Prepare(ctx, options, []merge.Source{{Name: "undo", Set: set}})
+		r.merged, err = merge.Prepare(ctx, options, []merge.Source{{Name: "an undo", Set: set}})
 		conflicts, found := errors.AsType[*merge.ConflictError](err)
 		if !found || !r.drop(conflicts.Conflicts) {
 			r.planDirs(ctx)

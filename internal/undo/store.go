@@ -35,7 +35,9 @@ var limits = struct {
 	all  int64
 	runs int
 	age  time.Duration
-}{file: 10e6, project: 500e6, files: 200_000, all: 2e9, runs: 100, age: 30 * 24 * time.Hour}
+	// dying is how long after its last heartbeat a killed run may still have written.
+	dying time.Duration
+}{file: 10e6, project: 500e6, files: 200_000, all: 2e9, runs: 100, age: 30 * 24 * time.Hour, dying: heartbeat + 3*time.Second}
 
 const (
 	beforeSuffix   = ".before"

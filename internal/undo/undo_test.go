@@ -5,7 +5,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/changes"
@@ -179,9 +178,8 @@ func TestWhichRunABareUndoMeans(t *testing.T) {
 func TestALateEndLeavesLaterEditsAlone(t *testing.T) {
 	w := newWorld(t, "echo 0 | tee a >b")
 	run, end := w.begin()
-	w.sh("rm a; echo user >b; echo user >c")
-	died := time.Now().Add(-time.Minute)
-	ok(t, os.Chtimes(placeOf(run).own(beforeSuffix), died, died))
+	withLimits(t, func() { limits.dying = 0 })
+	w.sh("rm a; sleep .02; echo user >b; echo user >c")
 	run.Close() // another process ends it
 	end()
 	says(t, w.undo(run), "restore a", "left alone:\n  b\n  c\n")

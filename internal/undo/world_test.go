@@ -64,7 +64,7 @@ func (w *world) sh(script string) string {
 
 // begin returns the run, and a function that ends it.
 func (w *world) begin() (*runs.Run, func()) {
-	ctx, roots, mounted := context.Background(), w.roots, map[string]bool{w.dir + "/.git": w.gitWrite}
+	ctx, roots, mounted := context.Background(), w.roots, map[string]bool{w.dir: true, w.dir + "/.git": w.gitWrite}
 	if roots == nil {
 		roots = []scan.Root{{Path: w.dir, Skip: changes.PathSet{".git": !w.gitWrite}}}
 	}
