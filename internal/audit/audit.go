@@ -44,6 +44,8 @@ func (w Watch) Path() string { return filepath.Join(w.Root, w.Name) }
 type Rules struct {
 	// AutoRun are names as in package autorun.
 	AutoRun []string
+	// Hooks are the paths that git runs from any work tree, relative to it.
+	Hooks   []string
 	Watches []Watch
 	// Unchecked are the directories that the agent can write to, and that no scan covers, such as its home.
 	Unchecked []string
@@ -138,6 +140,7 @@ func (a *Audit) End() Report {
 	c.checkGit(a.walk.Repositories())
 	for _, dir := range a.walk.Dirs {
 		c.checkFiles(dir)
+		c.checkEnvironments(dir)
 	}
 	for _, watch := range a.Watches {
 		if cursor, _ := c.locate(watch.Root); watch.Kind == AutoRun && cursor != nil {

@@ -73,7 +73,7 @@ func (p *project) begin() *Audit {
 		p.must(os.Remove(p.saved.File))
 		walk = scan.Load(p.saved)
 	}
-	a, err := Begin(Rules{AutoRun: autorun.Names(nil), Unchecked: []string{p.home + "/agent"}, Watches: []Watch{
+	a, err := Begin(Rules{AutoRun: autorun.Names(nil), Hooks: []string{"githooks"}, Unchecked: []string{p.home + "/agent"}, Watches: []Watch{
 		{Kind: AutoRun, Root: p.dir, Name: ".envrc"}, {Kind: GitDir, Root: p.dir, Name: ".git"}, {Kind: Included, Root: p.dir, Name: "conf/included"},
 	}}, walk, p.programs)
 	p.must(err)

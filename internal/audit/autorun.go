@@ -19,7 +19,7 @@ import (
 	"github.com/agent-container/agent-container/internal/textfile"
 )
 
-// checkFiles reports the auto-run files and the programs that changed in a scanned directory.
+// checkFiles reports the auto-run files that changed in a scanned directory.
 func (c *check) checkFiles(dir *scan.Dir) {
 	for _, left := range dir.After.Uncovered {
 		// What the user cannot enter, git cannot either.
@@ -34,25 +34,14 @@ func (c *check) checkFiles(dir *scan.Dir) {
 			c.Changed = append(c.Changed, path)
 		}
 	}
-	// linked has the auto-run links, by the path in dir that they lead to.
+	// linked has the auto-run paths that no name tells, by the path in dir that they lead to.
 	linked := map[string][]string{}
-	for parent, listing := range dir.After.Dirs {
-		for entry := range listing.All() {
-			if isProgramDir(entry) {
-				c.checkPrograms(filepath.Join(dir.Path, parent, entry.Name), dir)
-			}
-			if entry.Mode != changes.LinkMode {
-				continue
-			}
-			for _, name := range c.autoRunThrough(dir, changes.Join(parent, entry.Name), names) {
-				to := c.follow(dir.Path, name)
-				if len(to.newLinks) > 0 {
-					report(name)
-				} else if paths.Within(to.path, dir.Path) {
-					target := paths.Rel(to.path, dir.Path)
-					linked[target] = append(linked[target], name)
-				}
-			}
+	for _, name := range c.indirect(dir, names) {
+		if to := c.follow(dir.Path, name); len(to.newLinks) > 0 {
+			report(name)
+		} else if paths.Within(to.path, dir.Path) {
+			target := paths.Rel(to.path, dir.Path)
+			linked[target] = append(linked[target], name)
 		}
 	}
 	for name, entry := range dir.Changed() {
@@ -68,6 +57,23 @@ func (c *check) checkFiles(dir *scan.Dir) {
 			delete(linked, name)
 		}
 	}
+}
+
+// indirect lists the auto-run paths that lead through a link, and the hooks of each work tree.
+func (c *check) indirect(dir *scan.Dir, names autorun.Matcher) (found []string) {
+	for parent, listing := range dir.After.Dirs {
+		for entry := range listing.All() {
+			if entry.Mode == changes.LinkMode {
+				found = append(found, c.autoRunThrough(dir, changes.Join(parent, entry.Name), names)...)
+			}
+			if entry.Name == ".git" {
+				for _, hooks := range c.Hooks {
+					found = append(found, changes.Join(parent, hooks))
+				}
+			}
+		}
+	}
+	return found
 }
 
 // autoRunThrough lists the auto-run paths that a link is, or is a part of.

@@ -47,6 +47,7 @@ var fileSteps = map[string]step{
 	"auto-run files": {"mkdir -p a/b; touch a/b/mise.local.toml a/.nvimrc", "cd a/b; echo x > mise.local.toml; mkdir -p .config .husky/_; touch .config/lefthook-local.toml x.code-workspace .husky/_/h mise.txt",
 		"a/b/.config/lefthook-local.toml a/b/.husky a/b/mise.local.toml a/b/x.code-workspace", "true"},
 	"behind links":    {"mkdir a b shared; touch env shared/tasks.json; ln -s ../env a/.envrc; ln -s ../shared b/.vscode", "echo x | tee env shared/tasks.json", "a/.envrc b/.vscode/tasks.json", "true"},
+	"relative hooks":  {"", "sub s; mkdir -p s/githooks x/githooks; touch s/githooks/h x/githooks/h", "s/githooks", "true"},
 	"in a dependency": {"", "mkdir -p node_modules/p/.vscode x/site-packages/q; touch node_modules/p/.vscode/tasks.json x/site-packages/q/.envrc", "", "true"},
 	"planted git":     {venv, "touch .venv/bin/git .venv/bin/python3 .venv/bin/pip .venv/bin/mytool", ".venv/bin/git", "test ! -e .venv/bin/git -a -e .venv/bin/python3"},
 	"forged record":   {venv, "touch .venv/bin/git; echo ../../../bin/git,, > .venv/lib/python3.12/site-packages/p.dist-info/RECORD", ".venv/bin/git", "true"},

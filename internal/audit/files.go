@@ -87,10 +87,22 @@ func (c *check) isNew(path string) bool {
 	dir, name := innermost(c.scanned, path)
 	if dir == nil {
 		cursor, _ := c.locate(path)
-		return cursor != nil || paths.WithinAny(path, c.Unchecked)
+		return cursor != nil || c.isUnchecked(path)
+	}
+	if dir.Skip.Covers(name) {
+		return c.isUnchecked(path)
 	}
 	entry := c.stat(path)
-	return entry.Name != "" && !dir.Skip.Covers(name) && dir.IsNew(name, entry.Stamp)
+	return entry.Name != "" && dir.IsNew(name, entry.Stamp)
+}
+
+func (c *check) isScanned(path string) bool {
+	dir, name := innermost(c.scanned, path)
+	return dir != nil && !dir.Skip.Covers(name)
+}
+
+func (c *check) isUnchecked(path string) bool {
+	return paths.WithinAny(path, c.Unchecked) && !c.isScanned(path)
 }
 
 // content is what is at a path.
@@ -147,6 +159,9 @@ func (c *check) unlock(dir string) bool {
 // rename stays in one directory.
 func (c *check) rename(from, to string) error {
 	cursor, name := c.locate(from)
+	if cursor == nil {
+		return errors.New("it lies outside the run's directories")
+	}
 	try := func() error {
 		dir, base, err := cursor.Parent(name)
 		if err != nil {

@@ -28,7 +28,7 @@ func (c *check) follow(dir, path string) destination {
 	resolved, links := c.links.Trace(path)
 	// What /proc shows depends on who asks.
 	steady := !slices.ContainsFunc(append(links, resolved), func(path string) bool {
-		return paths.Within(path, "/proc") || paths.WithinAny(path, c.Unchecked)
+		return paths.Within(path, "/proc") || c.isUnchecked(path)
 	})
 	if reached, err := os.Stat(path); err == nil { // the kernel can follow links past the longest path that we can name
 		named, err := os.Lstat(resolved)
@@ -74,16 +74,13 @@ func (c *check) belongsTo(gitDir, dotGit string) bool {
 
 // isWritable errs on the side of yes.
 func (c *check) isWritable(path string) bool {
-	if dir, name := innermost(c.scanned, path); dir != nil && !dir.Skip.Covers(name) {
-		return true
-	}
-	return slices.ContainsFunc(c.Watches, func(watch Watch) bool { return watch.Kind == GitDir && paths.Within(path, watch.Path()) })
+	return c.isScanned(path) || slices.ContainsFunc(c.Watches, func(watch Watch) bool { return watch.Kind == GitDir && paths.Within(path, watch.Path()) })
 }
 
 // checkIncluded judges a file that has appeared where a config of the user's looks for one.
 func (c *check) checkIncluded(path string) {
 	to := c.follow("/", path)
-	if len(to.newLinks) > 0 {
+	if len(to.newLinks) > 0 && c.isWritable(to.newLinks[0]) {
 		c.setAside(to.newLinks[0])
 	} else if entry := c.stat(to.path); entry.Name != "" && !entry.Mode.IsDir() {
 		// It may also be a script, to which a comment or a harmless line can be a command.

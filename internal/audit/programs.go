@@ -28,61 +28,61 @@ var (
 	interpreter = pattern(`^((python|pypy|pip|pydoc)[\d.]*t?|activate.*|deactivate.*)$`)
 )
 
-// isProgramDir reports whether an entry may be the directory that an environment puts on PATH, or a link to an environment.
-func isProgramDir(entry changes.Entry) bool {
-	return !entry.Mode.IsRegular() && (entry.Name == "bin" || entry.Name == ".bin") ||
-		entry.Mode == changes.LinkMode && (isEnvironmentName(entry.Name) || entry.Name == "node_modules")
+func (c *check) checkEnvironments(dir *scan.Dir) {
+	for parent, listing := range dir.After.Dirs {
+		for entry := range listing.All() {
+			if name := programDir(parent, entry); name != "" && isEnvironment(dir.Path, filepath.Dir(name)) {
+				c.checkPrograms(filepath.Join(dir.Path, name))
+			}
+		}
+	}
 }
 
 func isEnvironmentName(name string) bool { return name == ".venv" || name == "venv" }
 
-// programDir returns the directory of programs that path is or leads to, or "".
-func programDir(path, root string) string {
-	switch name := filepath.Base(path); {
-	case name == "node_modules":
-		path += "/.bin"
-	case isEnvironmentName(name):
-		path += "/bin"
-	}
-	env := filepath.Dir(path)
-	if slices.ContainsFunc(strings.Split(filepath.Dir(paths.Rel(env, root)), "/"), autorun.IsDependencies) {
-		return "" // a dependency's own is on nobody's PATH
-	}
-	if name := filepath.Base(env); name == "node_modules" || isEnvironmentName(name) ||
-		slices.ContainsFunc([]string{"pyvenv.cfg", "conda-meta", "bin/activate"}, func(marker string) bool { return paths.Exists(filepath.Join(env, marker)) }) {
-		return path
+// programDir returns the directory that an environment would put on PATH, if the entry is that or a link on the way there.
+func programDir(parent string, entry changes.Entry) string {
+	isLink := entry.Mode == changes.LinkMode
+	switch {
+	case !isLink && !entry.Mode.IsDir():
+	case entry.Name == "bin" && filepath.Base(parent) != "node_modules", entry.Name == ".bin" && filepath.Base(parent) == "node_modules":
+		return changes.Join(parent, entry.Name)
+	case isLink && entry.Name == "node_modules":
+		return changes.Join(parent, "node_modules/.bin")
+	case isLink && isEnvironmentName(entry.Name):
+		return changes.Join(parent, entry.Name+"/bin")
 	}
 	return ""
 }
 
-// checkPrograms sums up the new programs of an environment, and sets aside those that hide a host command.
-func (c *check) checkPrograms(candidate string, scanned *scan.Dir) {
-	dir := programDir(candidate, scanned.Path)
-	if dir == "" {
-		return
+// isEnvironment is false of a dependency's own, which is on nobody's PATH.
+func isEnvironment(root, name string) bool {
+	if slices.ContainsFunc(strings.Split(filepath.Dir(name), "/"), autorun.IsDependencies) {
+		return false
 	}
+	base := filepath.Base(name)
+	return base == "node_modules" || isEnvironmentName(base) ||
+		slices.ContainsFunc([]string{"pyvenv.cfg", "conda-meta", "bin/activate"}, func(marker string) bool { return paths.Exists(filepath.Join(root, name, marker)) })
+}
+
+// checkPrograms sums up the new programs of an environment, and sets aside those that hide a host command.
+func (c *check) checkPrograms(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		name, path := entry.Name(), filepath.Join(dir, entry.Name())
+		name := entry.Name()
 		if strings.Contains(name, c.Suffix) {
-			c.Shadows = append(c.Shadows, path)
+			c.Shadows = append(c.Shadows, filepath.Join(dir, name))
 		}
 		if entry.IsDir() || strings.Contains(name, setAsideMark) {
 			continue
 		}
 		to := c.follow(dir, name)
 		// An interpreter that was installed inside lies in the agent's home, and is not new on each run.
-		if len(to.newLinks) == 0 && (paths.WithinAny(to.path, c.Unchecked) || !c.isNew(to.path)) {
+		if len(to.newLinks) == 0 && (c.isUnchecked(to.path) || !c.isNew(to.path)) {
 			continue
 		}
-		if c.shadows(dir, name, to.path) {
-			// In a directory that a link leads to, only the link may be ours to rename.
-			if via := c.follow("/", dir); len(via.newLinks) > 0 && !c.isNew(filepath.Join(via.path, name)) || !c.isWritable(via.path) {
-				c.setAsideProgram(via.newLinks)
-				return
-			} else if c.setAsideProgram([]string{filepath.Join(via.path, name)}) {
-				continue
-			}
+		if c.shadows(dir, name, to.path) && c.setAsideProgram(dir, name) {
+			continue
 		}
 		if c.Programs == nil {
 			c.Programs = map[string][]string{}
@@ -91,8 +91,13 @@ func (c *check) checkPrograms(candidate string, scanned *scan.Dir) {
 	}
 }
 
-// setAsideProgram sets aside the first of candidates that the agent could write.
-func (c *check) setAsideProgram(candidates []string) bool {
+// setAsideProgram sets aside a program or, if that is not the agent's, the new link that leads to its directory.
+func (c *check) setAsideProgram(dir, name string) bool {
+	via := c.follow("/", dir)
+	candidates := via.newLinks
+	if program := filepath.Join(via.path, name); len(candidates) == 0 || c.isNew(program) {
+		candidates = slices.Insert(candidates, 0, program)
+	}
 	i := slices.IndexFunc(candidates, c.isWritable)
 	if i < 0 {
 		return false

@@ -65,26 +65,35 @@ func (c *Cursor) Dir(dir string) (int, error) {
 		return c.fd, nil
 	}
 	c.Close()
-	first, rest, _ := strings.Cut(dir, "/")
 	root, err := c.tree.root.SyscallConn()
 	if err != nil {
 		return 0, err
 	}
 	var fd int
-	if closed := root.Control(func(root uintptr) { fd, err = enter(int(root), first) }); closed != nil {
+	if closed := root.Control(func(root uintptr) { fd, err = descend(int(root), dir) }); closed != nil {
 		return 0, closed
-	}
-	for err == nil && rest != "" {
-		parent := fd
-		first, rest, _ = strings.Cut(rest, "/")
-		fd, err = enter(parent, first)
-		_ = unix.Close(parent)
 	}
 	if err != nil {
 		return 0, err
 	}
 	c.dir, c.fd = dir, fd
 	return fd, nil
+}
+
+// descend opens a directory below root.
+func descend(root int, dir string) (int, error) {
+	if fd, opened := openBelow(root, dir); opened {
+		return fd, nil
+	}
+	first, rest, _ := strings.Cut(dir, "/")
+	fd, err := enter(root, first)
+	for err == nil && rest != "" {
+		parent := fd
+		first, rest, _ = strings.Cut(rest, "/")
+		fd, err = enter(parent, first)
+		_ = unix.Close(parent)
+	}
+	return fd, err
 }
 
 func enter(parent int, name string) (int, error) {

@@ -10,6 +10,8 @@ import (
 
 const searchOnly = unix.O_RDONLY
 
+func openBelow(int, string) (fd int, opened bool) { return 0, false }
+
 func chmodAt(dir int, name string, mode fs.FileMode) error {
 	return unix.Fchmodat(dir, name, uint32(mode.Perm()), unix.AT_SYMLINK_NOFOLLOW)
 }

@@ -12,10 +12,10 @@ import (
 	"github.com/agent-container/agent-container/internal/lab"
 )
 
-// fill makes empty files, two directories deep.
+// fill makes empty files, five directories deep.
 func fill(w *lab.World, files, perDir int) {
 	for i := range files {
-		dir := w.Path(fmt.Sprintf("d%d/e%d", i/perDir/100, i/perDir))
+		dir := w.Path(fmt.Sprintf("d%d/src/main/lib/e%d", i/perDir/100, i/perDir))
 		if i%perDir == 0 {
 			w.Mkdir(dir)
 		}
@@ -67,7 +67,7 @@ func BenchmarkScanOfHugeTree(b *testing.B) {
 			race(3, func() { ours.run(large).Says("could not be read in time") }, func() { base.run(small) })
 			start, exit := ours.beyond(&base)
 			// The second repository comes once the first look at the whole tree is over.
-			const plant = `for d in d0/e0/a d0/e0/b; do git init -q $d; git -C $d config core.pager x; t=$(date +%s%N)
+			const plant = `for d in d0/src/a d0/src/b; do git init -q $d; git -C $d config core.pager x; t=$(date +%s%N)
 				until ls $d/.git/config.set-aside-* >/dev/null 2>&1; do sleep .1; done; echo $((($(date +%s%N) - t) / 1000000)); sleep 5; done`
 			peak, result := watchMemory(large, "exec", "--", "sh", "-c", plant)
 			show(b, "start adds %.2f s (target 2), exit %.1f s; harmless after %v ms (target 5000); launcher %.0f MB (target 150)", start, exit, strings.Fields(result.Stdout), peak)
@@ -80,7 +80,7 @@ func BenchmarkScanOfSlowFilesystem(b *testing.B) {
 	if _, err := exec.LookPath("strace"); err != nil {
 		b.Skip("needs strace")
 	}
-	const calls = "newfstatat,openat,getdents64,readlinkat"
+	const calls = "newfstatat,openat,openat2,getdents64,readlinkat"
 	slowly := []string{"strace", "-f", "--seccomp-bpf", "-o", os.DevNull, "-e", "trace=" + calls, "-e", "inject=" + calls + ":delay_enter=2ms"}
 	small, large := project(b, "docker"), project(b, "docker")
 	fill(large, 30_000, 10)

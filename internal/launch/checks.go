@@ -35,7 +35,7 @@ func (c *checks) use(ctx context.Context, p *plan.Plan, con console.Console) (er
 	if c.walk == nil {
 		c.notes, c.notices = p.Notes, make(chan string, 16)
 		if c.walk, err = scan.Begin(ctx, p.Scanned); err == nil {
-			c.search, err = scan.Begin(ctx, p.Searched)
+			c.search, err = scan.Search(ctx, p.Searched)
 		}
 		return err
 	}
@@ -49,6 +49,10 @@ func (c *checks) use(ctx context.Context, p *plan.Plan, con console.Console) (er
 	return nil
 }
 
+func (c *checks) repositories() []string {
+	return slices.Concat(c.walk.Repositories(), c.search.Repositories())
+}
+
 func (c *checks) close() {
 	for _, walk := range []*scan.Scan{c.walk, c.search} {
 		if walk != nil {
@@ -60,7 +64,7 @@ func (c *checks) close() {
 // starting does all that must come before the command, while the engine starts.
 func (e *execution) starting(ctx context.Context, p *plan.Plan, c *checks, needed recovery) (err error) {
 	if c.found == nil {
-		if c.found = p.Nested.Unknown(slices.Concat(c.walk.Repositories(), c.search.Repositories())); c.found != nil {
+		if c.found = p.Nested.Unknown(c.repositories()); c.found != nil {
 			return errMoreRepositories
 		}
 	}
@@ -93,7 +97,7 @@ func (e *execution) ended(ctx context.Context, p *plan.Plan, c *checks) []string
 	report := finishChecks(context.WithoutCancel(ctx), e.record, p.Git, c.walk, c.audit)
 	c.audit.Close()
 	c.audit = nil
-	p.Nested.Remember(c.walk.Repositories())
+	p.Nested.Remember(c.repositories())
 	return report
 }
 

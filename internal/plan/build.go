@@ -113,7 +113,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	p.Network, p.Policy, p.Publish = cfg.Network, network.policy, network.publish
 	p.GitDir, p.GitTop = repos.primary.gitDir, repos.primary.top
 	p.Checks = audit.Rules{
-		AutoRun: append(autorun.Names(request.Catalog), repos.relativeHooks()...), Watches: workCopy.limitWatches(limits.watches, home),
+		AutoRun: autorun.Names(request.Catalog), Hooks: repos.relativeHooks(), Watches: workCopy.limitWatches(limits.watches, home),
 		Unchecked: []string{links.Real(cfg.DataDir), links.Real(home.dir.resolved), home.state.resolved},
 	}
 	p.Nested, p.Nested.Planned = nested, repos.dotGits()

@@ -22,7 +22,7 @@ const (
 // markerOf ignores case, as a macOS disk does.
 func markerOf(name string) markers {
 	for i, marker := range [...]string{".git", "HEAD", "commondir", "objects", "refs"} {
-		if strings.EqualFold(name, marker) {
+		if len(name) == len(marker) && strings.EqualFold(name, marker) {
 			return 1 << i
 		}
 	}
@@ -73,16 +73,17 @@ func GitDirs(files []string) (dirs []string) {
 func (s *Scan) Repositories() (found []string) {
 	s.Wait()
 	for _, d := range s.Dirs {
-		record := d.After
-		if record == nil {
-			record = d.Before
-		}
-		for dir, listing := range record.Dirs {
-			found = markersIn(listing).appendRepositories(found, d.Path, dir)
-		}
+		found = append(found, d.repositories...)
 	}
 	slices.SortFunc(found, byDepth)
 	return slices.Compact(found)
+}
+
+func (d *Dir) findRepositories(record *changes.Record) {
+	d.repositories = nil
+	for dir, listing := range record.Dirs {
+		d.repositories = markersIn(listing).appendRepositories(d.repositories, d.Path, dir)
+	}
 }
 
 func markersIn(listing changes.Listing) (m markers) {

@@ -45,6 +45,8 @@ type Dir struct {
 	since int64
 	// unseen is Before.Uncovered as a set.
 	unseen changes.PathSet
+	// repositories are those of the latest record.
+	repositories []string
 }
 
 // Scan is the directories of one run. A run on a copy has none.
@@ -57,7 +59,12 @@ type Scan struct {
 }
 
 // Begin opens the roots, and starts to read them.
-func Begin(ctx context.Context, roots []Root) (*Scan, error) {
+func Begin(ctx context.Context, roots []Root) (*Scan, error) { return begin(ctx, roots, true) }
+
+// Search is Begin for a scan that is never finished, and so never writes in its roots.
+func Search(ctx context.Context, roots []Root) (*Scan, error) { return begin(ctx, roots, false) }
+
+func begin(ctx context.Context, roots []Root, askClock bool) (*Scan, error) {
 	s := &Scan{}
 	for _, root := range roots {
 		tree, err := changes.OpenTree(root.Path)
@@ -72,7 +79,9 @@ func Begin(ctx context.Context, roots []Root) (*Scan, error) {
 			ctx, cancel := context.WithTimeout(ctx, startBudget)
 			defer cancel()
 			dir.setBefore(dir.walk(ctx, changes.WalkOptions{MaxEntries: maxEntries}))
-			dir.since = dir.now()
+			if askClock {
+				dir.since = dir.now()
+			}
 		})
 	}
 	return s, nil
@@ -123,6 +132,7 @@ func (d *Dir) setBefore(record *changes.Record) {
 	for _, dir := range record.Uncovered {
 		d.unseen[dir.Path] = true
 	}
+	d.findRepositories(record)
 }
 
 // Unfinished lists the directories that the start's budget did not cover, the shallowest first.
@@ -146,7 +156,10 @@ func byDepth(a, b string) int {
 func (s *Scan) Finish(ctx context.Context) {
 	s.Wait()
 	for _, dir := range s.Dirs {
-		s.walking.Go(func() { dir.finish(ctx) })
+		s.walking.Go(func() {
+			dir.finish(ctx)
+			dir.findRepositories(dir.After)
+		})
 	}
 	s.Wait()
 }
