@@ -124,10 +124,11 @@ func begin(ctx context.Context, project *Project, place place) (note string, err
 	defer func() { k.writer.close() }()
 	unkept := k.keepAll(ctx)
 
-	header := baseHeader{Hidden: plan.Hidden{Absent: project.Hidden.Absent, Globs: project.Hidden.Globs}}
+	header := baseHeader{Hidden: plan.Hidden{Absent: slices.Clone(project.Hidden.Absent), Globs: project.Hidden.Globs}}
 	var records []*changes.Record
 	for _, s := range surveys {
 		header.Bases, records = append(header.Bases, s.base), append(records, s.dir.Before)
+		header.Hidden.Absent = append(header.Hidden.Absent, s.hiddenLinks...)
 	}
 	if err := place.writeBase(header, records); err != nil {
 		return "", cmp.Or(unkept, err)
@@ -154,6 +155,7 @@ func surveyAll(ctx context.Context, project *Project, place place, budget time.D
 		})
 		for _, s := range surveys {
 			s.markFiltered()
+			s.markHiddenLinks(ctx)
 		}
 		done <- surveys
 	}()

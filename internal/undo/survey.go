@@ -35,6 +35,8 @@ type survey struct {
 	covered []string
 	// beyond has those for which the project's entries did not suffice.
 	beyond []string
+	// hiddenLinks are absolute.
+	hiddenLinks []string
 
 	mu           sync.Mutex
 	repositories []*repository
@@ -151,6 +153,22 @@ func (s *survey) files(wanted func(slot) bool) iter.Seq[file] {
 					return
 				}
 			}
+		}
+	}
+}
+
+// markHiddenLinks leaves out the links to hidden files, since it may be their names that `hide` gives.
+func (s *survey) markHiddenLinks(ctx context.Context) {
+	if len(s.project.Hidden.Covered) == 0 {
+		return
+	}
+	for f := range s.files(func(s slot) bool { return !s.isClean() }) {
+		if f.Mode != changes.LinkMode || ctx.Err() != nil {
+			continue
+		}
+		if path := filepath.Join(s.dir.Path, f.path()); s.project.hides(paths.Real(path)) {
+			f.slot.set(unreadable)
+			s.hiddenLinks = append(s.hiddenLinks, path)
 		}
 	}
 }
