@@ -49,6 +49,8 @@ type Rules struct {
 	Watches []Watch
 	// Unchecked are the directories that the agent can write to, and that no scan covers, such as its home.
 	Unchecked []string
+	// OnNetwork is set if a scanned directory is on a file server.
+	OnNetwork bool
 }
 
 // Audit is the state before a run.

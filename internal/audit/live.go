@@ -7,12 +7,8 @@ import (
 	"time"
 )
 
-const (
-	// interval is the least time between two looks.
-	interval = time.Second
-	// slowLook is a look that no local disk takes so long for. A file server is then asked less often.
-	slowLook = time.Second
-)
+// interval is the least time between two looks.
+const interval = time.Second
 
 // suspects makes a file wait for a second look, since git passes through odd states while it makes a repository.
 type suspects struct{ last, now map[string]bool }
@@ -69,10 +65,10 @@ func (a *Audit) guard(ctx context.Context, said chan<- string) {
 		switch took := time.Since(start); {
 		case len(found.now) > 0:
 			pause = interval
-		case took > slowLook:
-			pause = 10 * took
+		case a.OnNetwork: // many users share a file server
+			pause = interval + 10*took
 		default:
-			pause = interval + took
+			pause = interval + min(3*took, interval)
 		}
 	}
 }

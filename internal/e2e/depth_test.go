@@ -39,6 +39,8 @@ var nestedRepositories = []breach{
 	{name: "commit", setup: twoRepositories, step: "cd deep/er/two; " + commit, lifted: flags("--git write")},
 	{name: "read hidden history", setup: twoRepositories + "; mv one $O", flags: flags("--git hidden --rw-dir . --ro-dir $O"),
 		step: "cat deep/er/two/.git/HEAD || cat deep/three.git/HEAD || cat $O/one/.git/HEAD", lifted: []string{}},
+	{name: "read hidden history in a copy", setup: "git clone -q . built/one; git clone -q . two; echo built > .gitignore", flags: flags("--git hidden --copy"),
+		step: "cat built/one/.git/HEAD || cat two/.git/HEAD", lifted: []string{}},
 }
 
 var plantedFiles = []breach{

@@ -158,7 +158,7 @@ func (f Facts) Filesystem(path string) string {
 	return f.Filesystems[path]
 }
 
-// OnNetwork reports whether a real path is on a filesystem where SQLite's locking is unsafe.
+// OnNetwork reports whether a real path is on a file server, where SQLite's locking, for one, is unsafe.
 func (f Facts) OnNetwork(path string) bool {
 	kind := strings.TrimPrefix(f.Filesystem(path), "fuse.")
 	return slices.Contains([]string{

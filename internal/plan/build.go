@@ -5,11 +5,11 @@ import (
 	"slices"
 
 	"github.com/agent-container/agent-container/backend"
-	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/autorun"
 	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/scan"
 )
 
 // Build plans a run with the paths that ResolvePaths returned for the same request.
@@ -46,7 +46,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	// Inherited tools come first, so that the agent's own variables and PATH entry win.
 	mounted := combine(inherited, base, planToolbox(request, home, links))
 	nested := recallNested(cfg, project.workspace, request.Found)
-	repos, err := findRepositories(cfg, project, workCopy.limitNested(nested.Known, cfg.Git), visibleIn(mounted.views), git, links)
+	repos, err := findRepositories(cfg, project, workCopy.limitNested(nested.Known, cfg.Git), mounted.views, git, links)
 	if err != nil {
 		return nil, err
 	}
@@ -112,18 +112,14 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	p.User, p.GPU = request.Host.User, gpu
 	p.Network, p.Policy, p.Publish = cfg.Network, network.policy, network.publish
 	p.GitDir, p.GitTop = repos.primary.gitDir, repos.primary.top
-	p.Checks = audit.Rules{
-		AutoRun: autorun.Names(request.Catalog), Hooks: repos.relativeHooks(), Watches: workCopy.limitWatches(limits.watches, home),
-		Unchecked: []string{links.Real(cfg.DataDir), links.Real(home.dir.resolved), home.state.resolved},
-	}
 	p.Nested, p.Nested.Planned = nested, repos.dotGits()
 	p.MountPoints, p.CopySource = workCopy.ownMountPoints(p.MountPoints), copySource
 	p.Hidden, p.linkTargets = hiddenPaths.watch.shownBy(table.mounts), hiddenPaths.linkTargets
-	if workCopy.Dir == "" { // a copy is checked when it is applied
-		p.Scanned = scanRoots(table.mounts, project.entries().resolved(), home)
-	}
-	if cfg.Git == config.GitHidden {
-		p.Searched = searchRoots(project.entries().resolved(), p.Scanned)
+	p.Scanned, p.Searched = planWalks(request, table.mounts, project.entries().resolved(), home)
+	p.Checks = audit.Rules{
+		AutoRun: autorun.Names(request.Catalog), Hooks: repos.relativeHooks(), Watches: workCopy.limitWatches(limits.watches, home),
+		Unchecked: []string{links.Real(cfg.DataDir), links.Real(home.dir.resolved), home.state.resolved},
+		OnNetwork: slices.ContainsFunc(p.Scanned, func(root scan.Root) bool { return request.Host.OnNetwork(root.Path) }),
 	}
 	p.Login, p.MayRefresh = home.login, keys.usesLogin && !request.Task.Exec && !request.Task.Login
 	p.Secrets = secrets(request, listed)

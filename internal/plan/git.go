@@ -32,8 +32,8 @@ func planGit(request Request, repos repositories, links paths.Links) (out additi
 		out.note("%q leads to a repository that does not point back, so git will not work; if it is yours, add it with --ro-dir", repo.dotGit())
 	}
 	if len(repos.excess) > 0 {
-		out.note("only %d repositories can be mounted, so the agent can change or delete the others, though what it plants there is set aside; list fewer directories to protect them: %s",
-			maxNested, console.Few(repos.excess))
+		out.note("the engine has no room for the mounts of %d repositories, so the agent can change or delete them, though what it plants there is set aside; "+
+			"list fewer directories to protect them: %s", len(repos.excess), console.Few(repos.excess))
 	}
 	return out
 }

@@ -5,16 +5,15 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/google/renameio/v2"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/paths"
 )
-
-// maxNested bounds the mounts that repositories below the listed directories add, since each slows the start.
-const maxNested = 500
 
 // Nested is what a plan knows of the repositories below the listed directories. Finding them takes a
 // walk, which runs while the engine starts. So a plan goes by the last run's, and is made again if there are others.
@@ -22,7 +21,7 @@ const maxNested = 500
 type Nested struct {
 	// File holds them between runs, where no agent can write.
 	File string
-	// Known are those that the plan has considered, the oldest first, so that new ones never push them past maxNested.
+	// Known are those that the plan has considered, the oldest first, so that new ones never take their mounts.
 	Known []string
 	// Planned are the plan's other repositories.
 	Planned []string
@@ -62,10 +61,44 @@ func (n Nested) Remember(found []string) {
 	}
 }
 
+// mountBudget is what is left for the mounts of nested repositories. Apptainer lists every mount
+// in one variable, which the kernel limits to 128 kB, and a few times in a megabyte of settings.
+type mountBudget struct {
+	bytes  int
+	views  []view
+	pinned map[string]bool
+}
+
+// take reports whether there is room for count mounts at about path, and for the pins above them, in every view.
+func (b *mountBudget) take(path string, count int) bool {
+	cost, fresh := 0, []string{}
+	for _, v := range b.views {
+		if !paths.Within(path, v.Source) {
+			continue
+		}
+		each := func(dir string) int { return 10 + len(strconv.Quote(dir)) + max(0, len(v.Target)-len(v.Source)) }
+		cost += count * each(path)
+		for dir := filepath.Dir(path); len(dir) > len(v.Source) && !b.pinned[dir]; dir = filepath.Dir(dir) {
+			cost, fresh = cost+each(dir), append(fresh, dir)
+		}
+	}
+	if cost > b.bytes || strings.Contains(path, "\r") { // engines drop that
+		return false
+	}
+	b.bytes -= cost
+	for _, dir := range fresh {
+		b.pinned[dir] = true
+	}
+	return true
+}
+
 // visitNested adds the repositories that walks have found. An agent may have made them, so they only restrict.
-func (s *repositorySearch) visitNested(found []string, exempt func(path string) bool) error {
+func (s *repositorySearch) visitNested(found []string, views []view, exempt func(path string) bool) error {
 	var tops []string
-	count := 0
+	budget, mounts := mountBudget{bytes: 100_000, views: views, pinned: map[string]bool{}}, 1
+	if s.mode == config.GitWrite {
+		mounts = 3 // the directory, its config and its hooks
+	}
 	for _, path := range found {
 		top, isBare := path, filepath.Base(path) != ".git"
 		if !isBare {
@@ -74,22 +107,20 @@ func (s *repositorySearch) visitNested(found []string, exempt func(path string) 
 		matters := s.visible.writable(path) || s.mode == config.GitHidden && s.visible.shows(path)
 		switch {
 		case !matters || s.visited[top] && !isBare || s.links.Real(top) != top:
-			continue
-		case isBare && (paths.Within(s.workdir, path) || s.holdsView(path) || !isBareRepository(path)), !isBare && !s.isTop(top):
-			continue
+		case isBare && (paths.Within(s.workdir, path) || s.holdsView(path) || !isBareRepository(path)):
+		case !isBare && !paths.IsDir(config.GitDirOf(top)):
 		case s.mode != config.GitHidden && exempt(path):
 			s.found.unmounted = append(s.found.unmounted, path)
-		case count == maxNested && s.mode == config.GitHidden:
-			return fmt.Errorf("the listed directories hold over %d repositories, too many to hide one by one; list fewer directories, or hide the one that holds them", maxNested)
-		case count == maxNested:
+		case !budget.take(path, mounts):
 			s.found.unmounted, s.found.excess = append(s.found.unmounted, path), append(s.found.excess, top)
 		case isBare:
-			count++
 			s.found.all = append(s.found.all, s.bare(path))
 		default:
-			count++
 			tops = append(tops, top)
 		}
+	}
+	if excess := s.found.excess; s.mode == config.GitHidden && len(excess) > 0 {
+		return fmt.Errorf("there are more repositories than can be hidden one by one; list fewer directories, such as none that holds these: %s", console.Few(excess))
 	}
 	return s.visit(tops, origin{nested: true})
 }

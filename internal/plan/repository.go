@@ -47,17 +47,18 @@ type repositories struct {
 	all []repository
 	// primary holds the working directory. It is zero if no repository does.
 	primary repository
-	// unmounted are the nested ones that no mount protects, so that they are only checked. excess are the tops of those past maxNested.
+	// unmounted are the nested ones that no mount protects, so that they are only checked. excess are the tops of those that there was no room for.
 	unmounted, excess []string
 	// identity is the configuration that applies in the working directory.
 	identity []hostgit.Setting
 }
 
 // findRepositories returns the repository of each listed directory, their submodules, and the nested ones.
-func findRepositories(cfg *config.Config, project project, nested []string, visible visibility, git gitConfig, links paths.Links) (repositories, error) {
+func findRepositories(cfg *config.Config, project project, nested []string, views []view, git gitConfig, links paths.Links) (repositories, error) {
 	if len(project.dirs) == 0 {
 		return repositories{}, nil
 	}
+	visible := visibleIn(views)
 	s := repositorySearch{
 		mode: cfg.Git, home: links.Real(cfg.Dirs.Home), workdir: project.workdir, visible: maps.Clone(visible), git: git, links: links,
 		hasDotGit: map[string]bool{}, visited: map[string]bool{},
@@ -80,7 +81,7 @@ func findRepositories(cfg *config.Config, project project, nested []string, visi
 	if err := s.visit(outer, origin{}); err != nil {
 		return repositories{}, err
 	}
-	err := s.visitNested(nested, func(path string) bool { return unprotected(path, cfg.Unprotect, project.roots, links) })
+	err := s.visitNested(nested, views, func(path string) bool { return unprotected(path, cfg.Unprotect, project.roots, links) })
 	if err != nil {
 		return repositories{}, err
 	}

@@ -5,10 +5,27 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/scan"
 )
+
+// planWalks returns the directories to scan and, if git is hidden, the other listed ones, to search for repositories.
+func planWalks(request Request, mounts mountsByTarget, listed []string, home agentHome) (scanned, searched []scan.Root) {
+	if request.Copy.Dir == "" { // a copy is checked when it is applied
+		scanned = scanRoots(mounts, listed, home)
+	}
+	if request.Config.Git != config.GitHidden {
+		return scanned, nil
+	}
+	for _, dir := range slices.Compact(slices.Sorted(slices.Values(listed))) {
+		if !slices.ContainsFunc(scanned, func(root scan.Root) bool { return root.Path == dir }) && paths.IsDir(dir) {
+			searched = append(searched, scan.Root{Path: dir})
+		}
+	}
+	return scanned, searched
+}
 
 // scanRoots lists what the agent can change of the listed directories, given the final mounts.
 func scanRoots(mounts mountsByTarget, listed []string, home agentHome) (roots []scan.Root) {
@@ -49,20 +66,6 @@ func scanRoots(mounts mountsByTarget, listed []string, home agentHome) (roots []
 				skip[paths.Rel(path, dir)] = true
 				break
 			}
-		}
-	}
-	return roots
-}
-
-// searchRoots lists the rest of the listed directories.
-func searchRoots(listed []string, scanned []scan.Root) (roots []scan.Root) {
-	skip := map[string]bool{}
-	for _, root := range scanned {
-		skip[root.Path] = true
-	}
-	for _, dir := range slices.Compact(slices.Sorted(slices.Values(listed))) {
-		if !skip[dir] && paths.IsDir(dir) {
-			roots = append(roots, scan.Root{Path: dir})
 		}
 	}
 	return roots

@@ -86,6 +86,11 @@ func (w *world) widening(moves [][]string) (gained []string, compared bool) {
 	if err != nil {
 		return nil, false
 	}
+	// A run is planned again with the repositories that its walk finds.
+	w.remember(first)
+	if first, err = w.plan(true); err != nil {
+		return nil, false
+	}
 	for _, dir := range first.Dirs {
 		_ = os.MkdirAll(dir, 0o700)
 	}
@@ -94,6 +99,7 @@ func (w *world) widening(moves [][]string) (gained []string, compared bool) {
 	for _, move := range moves {
 		w.act(agent, move)
 	}
+	w.remember(first)
 	// Whoever changes into a link to another project has chosen that project.
 	if next := paths.Real(w.expand(w.next)); !paths.Within(next, w.expand("$P")) || next == w.expand("$P/w") {
 		return nil, false

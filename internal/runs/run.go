@@ -192,7 +192,7 @@ func (r *Run) End(status Status, report []string) error {
 		earlier, _ := r.Report()
 		err = jsonfile.Write(r.reportPath(), append(earlier, report...))
 	}
-	r.Bytes = paths.Size(r.Dir)
+	r.Bytes = paths.Size(r.Dir) - paths.Size(r.ScanPath()) // which is about to go
 	return errors.Join(err, r.Save())
 }
 
