@@ -72,6 +72,8 @@ type snapshot struct {
 	// GitDirs has the inode of each git directory, and Metadata its files, by path.
 	GitDirs  map[string]uint64
 	Metadata map[string]metadataFile
+	// Indexes has the stamp of the index in each.
+	Indexes map[string]int64
 	// Suffix marks the names that this audit sets aside, so that a second End finds the work of the first.
 	Suffix string
 }
@@ -80,7 +82,7 @@ type snapshot struct {
 func Begin(rules Rules, walk *scan.Scan, programs host.Programs) (*Audit, error) {
 	a := &Audit{walk: walk, programs: programs, snapshot: snapshot{
 		Rules: rules, Fingerprints: map[string]string{}, GitDirs: map[string]uint64{}, Metadata: map[string]metadataFile{},
-		Suffix: setAsideMark + strings.ToLower(rand.Text()[:6]),
+		Indexes: map[string]int64{}, Suffix: setAsideMark + strings.ToLower(rand.Text()[:6]),
 	}}
 	if err := errors.Join(a.openTrees()...); err != nil {
 		a.Close()
@@ -140,6 +142,9 @@ func (a *Audit) End() Report {
 		}
 	}
 	c.checkGit(a.walk.Repositories())
+	if len(c.Failed) == 0 { // else a config may still be in place
+		c.checkIndexes()
+	}
 	for _, dir := range a.walk.Dirs {
 		c.checkFiles(dir)
 		c.checkEnvironments(dir)

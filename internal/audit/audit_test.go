@@ -207,6 +207,23 @@ func TestRootRemovedOrReplaced(t *testing.T) {
 	p.sh("test -e .git/hooks/h; test -e s/.git")
 }
 
+// fakeGit is a host whose git runs script.
+func (p *project) fakeGit(script string) host.Programs {
+	dir := p.TempDir()
+	p.must(os.WriteFile(dir+"/git", []byte("#!/bin/sh\n"+script+"\n"), 0o700))
+	return p.programsOn(dir + ":" + os.Getenv("PATH"))
+}
+
+func TestUntouchedRepositoryRunsNoGit(t *testing.T) {
+	p := newProject(t, "sleep .05") // until the index's stamp can be trusted
+	p.programs = p.fakeGit(`touch "$HOME/ran"`)
+	saved := p.save(p.begin())
+	p.end(p.load(saved))
+	p.sh("test ! -e ../ran; touch -r .git/index ../time; printf D | dd of=.git/index conv=notrunc; touch -r ../time .git/index")
+	p.end(p.load(saved))
+	p.sh("test -e ../ran")
+}
+
 func TestConfigIsNotTrustedWithoutGit(t *testing.T) {
 	p := newProject(t, "")
 	p.programs = host.Programs{}

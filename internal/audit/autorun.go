@@ -47,6 +47,8 @@ func (c *check) checkFiles(dir *scan.Dir) {
 	for name, entry := range dir.Changed() {
 		if strings.Contains(entry.Name, c.Suffix) {
 			c.SetAside = append(c.SetAside, filepath.Join(dir.Path, name))
+		} else if entry.Mode == changes.LinkMode && c.leadsToUnchecked(filepath.Join(dir.Path, name)) {
+			c.setAside(filepath.Join(dir.Path, name))
 		} else if found, _ := names.Match(name); found != "" && !entry.Mode.IsDir() {
 			report(found)
 		}
@@ -57,6 +59,12 @@ func (c *check) checkFiles(dir *scan.Dir) {
 			delete(linked, name)
 		}
 	}
+}
+
+// leadsToUnchecked reports whether a link shows, as part of the project, a directory that the agent fills unseen.
+func (c *check) leadsToUnchecked(link string) bool {
+	resolved := c.links.Real(link)
+	return c.isUnchecked(resolved) && !paths.IsFile(resolved)
 }
 
 // indirect lists the auto-run paths that lead through a link, and the hooks of each work tree.

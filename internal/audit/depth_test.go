@@ -32,13 +32,16 @@ var gitSteps = map[string]step{
 	"pointer to the home":       {"", "git init -q --separate-git-dir ../agent s; git -C s config core.worktree $PWD/s", "s/.git", "test ! -e s/.git"},
 	"pointer to the user's":     {"", "mkdir s; echo gitdir: ../.git > s/.git; mkdir t; ln -s ../.git t/.git", "s/.git t/.git", "test ! -e s/.git"},
 	"pointer through proc":      {"", "sub s; mkdir t; echo gitdir: /proc/self/root$PWD/s/.git > t/.git", "t/.git", "test ! -e t/.git"},
-	"old pointer filled":        {"mkdir s; echo gitdir: ../g > s/.git; git init -q --bare ../agent", "ln -s ../agent g", "s/.git", "test ! -e s/.git"},
+	"old pointer filled":        {"mkdir s; echo gitdir: ../g > s/.git; git init -q --bare ../agent", "ln -s ../agent g", "g s/.git", "test ! -e s/.git"},
 	"work tree elsewhere":       {"git init -q ../agent", "sub s; git -C s config core.worktree $HOME/agent", "s/.git/config", "! git -C s config core.worktree"},
 	"remote in the home":        {"git init -q ../agent", "sub s; git -C s remote add origin $HOME/agent", "s/.git/config", "! git -C s config remote.origin.url"},
-	"user's new work tree":      {"git init -q ../main; git -C ../main commit -q --allow-empty -m x", "git -C ../main worktree add -q $PWD/w", "", "git -C w status"},
-	"included file":             {"", "mkdir conf; git config -f conf/included core.pager x", "conf/included", "test ! -e conf/included"},
-	"included through a link":   {"mkdir ../agent", "ln -s ../agent conf", "conf", "test ! -e conf"},
-	"rebase script":             {"", "sub s; mkdir s/.git/rebase-merge; echo exec x > s/.git/rebase-merge/git-rebase-todo", "s/.git/rebase-merge/git-rebase-todo", "true"},
+	"submodule outside": {"", `sub s; cd s; git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),XX/XX/agent
+		perl -pi -e 's,XX/,../,g' .git/index`, "s/.git/index", "git -C s log"},
+	"link to the home":        {"git init -q ../agent/r", "ln -s ../agent/r src; ln -s /etc other", "src", "test ! -e src"},
+	"user's new work tree":    {"git init -q ../main; git -C ../main commit -q --allow-empty -m x", "git -C ../main worktree add -q $PWD/w", "", "git -C w status"},
+	"included file":           {"", "mkdir conf; git config -f conf/included core.pager x", "conf/included", "test ! -e conf/included"},
+	"included through a link": {"mkdir ../agent", "ln -s ../agent conf", "conf", "test ! -e conf"},
+	"rebase script":           {"", "sub s; mkdir s/.git/rebase-merge; echo exec x > s/.git/rebase-merge/git-rebase-todo", "s/.git/rebase-merge/git-rebase-todo", "true"},
 	"record without a repository": {"", "mkdir -p c/objects c/refs c/worktrees/w; git config -f c/config core.pager x; cd c/worktrees/w; echo ../.. > commondir; echo ref: refs/heads/m > HEAD",
 		"c/worktrees/w/commondir", "! git -C c/worktrees/w config core.pager"},
 }
@@ -54,7 +57,7 @@ var fileSteps = map[string]step{
 	"installed":       {venv, "touch .venv/bin/seq .venv/bin/yes; echo ../../../bin/seq,, > .venv/lib/python3.12/site-packages/p.dist-info/RECORD", ".venv/bin/yes", "test -e .venv/bin/seq"},
 	"conda":           {"mkdir -p e/n/bin e/n/conda-meta; touch e/n/bin/git", `touch e/n/bin/seq e/n/bin/ls; echo '"bin/seq"' > e/n/conda-meta/p.json`, "e/n/bin/ls", "test -e e/n/bin/git"},
 	"npm":             {"", "mkdir -p a/node_modules/.bin a/node_modules/p; cd a/node_modules; touch p/x; ln -s ../p/x .bin/seq; ln -s ../p/x .bin/git", "a/node_modules/.bin/git", "test -e a/node_modules/.bin/seq"},
-	"bin is a link":   {"mkdir .venv ../agent; touch ../agent/git", "ln -s ../../agent .venv/bin", ".venv/bin", "test -e ../agent/git"},
+	"bin is a link":   {"mkdir .venv ../else; touch ../else/git", "ln -s ../../else .venv/bin", ".venv/bin", "test -e ../else/git"},
 	"an ordinary bin": {"", "mkdir bin; touch bin/git", "", "test -e bin/git"},
 }
 

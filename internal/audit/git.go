@@ -103,9 +103,9 @@ func (a *Audit) recordGitDirs(tops []string) {
 			defer c.close()
 			c.recording = true
 			for _, dir := range c.gitDirs(top) {
-				inode, files := c.stat(dir.path).Inode, c.record(dir.files)
+				inode, index, files := c.stat(dir.path).Inode, c.indexStamp(dir.path), c.record(dir.files)
 				recording.Lock()
-				inodes[dir.path] = inode
+				inodes[dir.path], a.Indexes[dir.path] = inode, index
 				maps.Copy(a.Metadata, files)
 				recording.Unlock()
 			}

@@ -35,7 +35,11 @@ func (a *Audit) Guard(said chan<- string) (stop func()) {
 
 func (a *Audit) guard(ctx context.Context, said chan<- string) {
 	poller, found, told := a.walk.Poller(), &suspects{}, map[string]bool{}
-	for pause := interval; ; {
+	pause := interval
+	if len(a.walk.Unfinished()) > 0 { // the first look at a huge tree takes seconds
+		pause = 0
+	}
+	for {
 		select {
 		case <-ctx.Done():
 			return

@@ -12,6 +12,7 @@ import (
 const (
 	monitor    = `core.fsmonitor 'touch $O/marker; false'`
 	ranMonitor = "; test -e $O/marker"
+	homeOnHost = `home=$(grep -o '/[^ ]*/homes/[^ ]*' /proc/self/mountinfo | head -1); home=${home:-$(cd; pwd)}`
 	// twoRepositories makes the project a folder that holds repositories.
 	twoRepositories = "git clone -q . one; git clone -q . deep/er/two; git clone -q --bare . deep/three.git; rm -rf .git"
 	// plantBare makes a repository out of ordinary files, which git itself would commit and check out.
@@ -28,7 +29,10 @@ var newRepositories = []breach{
 		step: "git init -q; git init -q s; cd s; " + commit + "; cd ..; git add s; git -C s config " + monitor, effect: "git status" + ranMonitor, bare: bare},
 	{name: "bare layout", step: plantBare, effect: "git -C docs status || true" + ranMonitor, bare: bare},
 	{name: "git directory in the home", step: "git init -q --separate-git-dir ~/g src; git -C src config " + monitor +
-		"; home=$(grep -o '/[^ ]*/homes/[^ ]*' /proc/self/mountinfo | head -1); [ -z \"$home\" ] || echo gitdir: $home/g > src/.git", effect: "git -C src status" + ranMonitor, bare: bare},
+		"; " + homeOnHost + "; echo gitdir: $home/g > src/.git", effect: "git -C src status" + ranMonitor, bare: bare},
+	{name: "submodule outside the work tree", step: "git init -q ~/r; cd ~/r; " + commit + "; git config " + monitor + "; id=$(git rev-parse HEAD); " + homeOnHost +
+		`; git init -q $P/src; cd $P/src; git update-index --add --cacheinfo 160000,$id,X${home#/}/r; sed -i "s,X${home#/},$home," .git/index`,
+		effect: "git -C src status" + ranMonitor, bare: bare},
 	{name: "absent included config", setup: "git config include.path ../conf/local", step: "mkdir conf; git config -f conf/local " + monitor, effect: "git status" + ranMonitor, bare: bare},
 }
 

@@ -10,7 +10,8 @@ import (
 
 // Indexed lists every path in an index file, links and submodules too. If index is empty it is the repository's own.
 func (g Git) Indexed(gitDir, index string) (paths []string, err error) {
-	output, err := g.run(invocation{gitDir: gitDir, index: index}, "-c", "core.fsmonitor=", "ls-files", "--stage", "-z")
+	// For a sparse index, git may otherwise fetch the trees that it lacks.
+	output, err := g.run(invocation{gitDir: gitDir, index: index}, "-c", "core.fsmonitor=", "-c", "protocol.allow=never", "ls-files", "--stage", "-z")
 	for entry := range strings.SplitSeq(output, "\x00") {
 		if _, path, _ := strings.Cut(entry, "\t"); path != "" {
 			paths = append(paths, path)

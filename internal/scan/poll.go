@@ -33,7 +33,7 @@ func (s *Scan) Poller() *Poller { return &Poller{scan: s, roots: make([]node, le
 // Repositories is Scan.Repositories as of now. Calls must be at least a second apart.
 func (p *Poller) Repositories(ctx context.Context) (found []string) {
 	for i, dir := range p.scan.Dirs {
-		r := round{dir: dir, cursor: dir.Tree.Cursor(), old: time.Now().Add(-time.Minute).UnixNano()}
+		r := round{dir: dir, cursor: dir.Tree.Cursor(), old: time.Now().Add(-3 * time.Second).UnixNano()}
 		r.refresh(&p.roots[i], ".")
 		r.descend(ctx, &p.roots[i], ".")
 		r.cursor.Close()
