@@ -49,6 +49,8 @@ type Rules struct {
 	Watches []Watch
 	// Unchecked are the directories that the agent can write to, and that no scan covers, such as its home.
 	Unchecked []string
+	// OnNetwork is set if a scanned directory is on a file server.
+	OnNetwork bool
 }
 
 // Audit is the state before a run.
@@ -70,6 +72,8 @@ type snapshot struct {
 	// GitDirs has the inode of each git directory, and Metadata its files, by path.
 	GitDirs  map[string]uint64
 	Metadata map[string]metadataFile
+	// Indexes has the stamp of the index in each.
+	Indexes map[string]int64
 	// Suffix marks the names that this audit sets aside, so that a second End finds the work of the first.
 	Suffix string
 }
@@ -78,7 +82,7 @@ type snapshot struct {
 func Begin(rules Rules, walk *scan.Scan, programs host.Programs) (*Audit, error) {
 	a := &Audit{walk: walk, programs: programs, snapshot: snapshot{
 		Rules: rules, Fingerprints: map[string]string{}, GitDirs: map[string]uint64{}, Metadata: map[string]metadataFile{},
-		Suffix: setAsideMark + strings.ToLower(rand.Text()[:6]),
+		Indexes: map[string]int64{}, Suffix: setAsideMark + strings.ToLower(rand.Text()[:6]),
 	}}
 	if err := errors.Join(a.openTrees()...); err != nil {
 		a.Close()
@@ -138,6 +142,9 @@ func (a *Audit) End() Report {
 		}
 	}
 	c.checkGit(a.walk.Repositories())
+	if len(c.Failed) == 0 { // else a config may still be in place
+		c.checkIndexes()
+	}
 	for _, dir := range a.walk.Dirs {
 		c.checkFiles(dir)
 		c.checkEnvironments(dir)

@@ -7,12 +7,8 @@ import (
 	"time"
 )
 
-const (
-	// interval is the least time between two looks.
-	interval = time.Second
-	// slowLook is a look that no local disk takes so long for. A file server is then asked less often.
-	slowLook = time.Second
-)
+// interval is the least time between two looks.
+const interval = time.Second
 
 // suspects makes a file wait for a second look, since git passes through odd states while it makes a repository.
 type suspects struct{ last, now map[string]bool }
@@ -39,7 +35,11 @@ func (a *Audit) Guard(said chan<- string) (stop func()) {
 
 func (a *Audit) guard(ctx context.Context, said chan<- string) {
 	poller, found, told := a.walk.Poller(), &suspects{}, map[string]bool{}
-	for pause := interval; ; {
+	pause := interval
+	if len(a.walk.Unfinished()) > 0 { // the first look at a huge tree takes seconds
+		pause = 0
+	}
+	for {
 		select {
 		case <-ctx.Done():
 			return
@@ -69,10 +69,10 @@ func (a *Audit) guard(ctx context.Context, said chan<- string) {
 		switch took := time.Since(start); {
 		case len(found.now) > 0:
 			pause = interval
-		case took > slowLook:
-			pause = 10 * took
+		case a.OnNetwork: // many users share a file server
+			pause = interval + 10*took
 		default:
-			pause = interval + took
+			pause = interval + min(3*took, interval)
 		}
 	}
 }
