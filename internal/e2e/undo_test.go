@@ -158,8 +158,12 @@ func TestFullQuotaCostsOnlyTheUndoAsRoot(t *testing.T) {
 	w.Sh("true").OK()
 	w.Host("head -c 3000000 /dev/urandom >large; echo mine >notes").OK()
 	w.Sh("rm notes; echo ran; echo x >~/kept").OK().Prints("ran\n").Says("undo does not cover large")
+	w.Host(`cat /dev/zero >"$1/filler"`, w.Outside).Exits(1)
+	w.Run("undo").Refused("nothing was changed", "--data-dir")
+	w.ExpectNo("notes")
+	w.Host(`rm large "$1/filler"`, w.Outside).OK()
 	w.Run("undo").OK()
-	w.Host("rm large").OK()
+	w.Expect("notes", "mine\n")
 
 	// With each inode that is freed, the run gets one step further.
 	for spare := 8; spare < 17; spare++ {
