@@ -44,9 +44,13 @@ func (w Watch) Path() string { return filepath.Join(w.Root, w.Name) }
 type Rules struct {
 	// AutoRun are names as in package autorun.
 	AutoRun []string
+	// Hooks are the paths that git runs from any work tree, relative to it.
+	Hooks   []string
 	Watches []Watch
 	// Unchecked are the directories that the agent can write to, and that no scan covers, such as its home.
 	Unchecked []string
+	// OnNetwork is set if a scanned directory is on a file server.
+	OnNetwork bool
 }
 
 // Audit is the state before a run.
@@ -68,6 +72,8 @@ type snapshot struct {
 	// GitDirs has the inode of each git directory, and Metadata its files, by path.
 	GitDirs  map[string]uint64
 	Metadata map[string]metadataFile
+	// Indexes has the stamp of the index in each.
+	Indexes map[string]int64
 	// Suffix marks the names that this audit sets aside, so that a second End finds the work of the first.
 	Suffix string
 }
@@ -76,7 +82,7 @@ type snapshot struct {
 func Begin(rules Rules, walk *scan.Scan, programs host.Programs) (*Audit, error) {
 	a := &Audit{walk: walk, programs: programs, snapshot: snapshot{
 		Rules: rules, Fingerprints: map[string]string{}, GitDirs: map[string]uint64{}, Metadata: map[string]metadataFile{},
-		Suffix: setAsideMark + strings.ToLower(rand.Text()[:6]),
+		Indexes: map[string]int64{}, Suffix: setAsideMark + strings.ToLower(rand.Text()[:6]),
 	}}
 	if err := errors.Join(a.openTrees()...); err != nil {
 		a.Close()
@@ -136,8 +142,12 @@ func (a *Audit) End() Report {
 		}
 	}
 	c.checkGit(a.walk.Repositories())
+	if len(c.Failed) == 0 { // else a config may still be in place
+		c.checkIndexes()
+	}
 	for _, dir := range a.walk.Dirs {
 		c.checkFiles(dir)
+		c.checkEnvironments(dir)
 	}
 	for _, watch := range a.Watches {
 		if cursor, _ := c.locate(watch.Root); watch.Kind == AutoRun && cursor != nil {

@@ -73,7 +73,7 @@ func (p *project) begin() *Audit {
 		p.must(os.Remove(p.saved.File))
 		walk = scan.Load(p.saved)
 	}
-	a, err := Begin(Rules{AutoRun: autorun.Names(nil), Unchecked: []string{p.home + "/agent"}, Watches: []Watch{
+	a, err := Begin(Rules{AutoRun: autorun.Names(nil), Hooks: []string{"githooks"}, Unchecked: []string{p.home + "/agent"}, Watches: []Watch{
 		{Kind: AutoRun, Root: p.dir, Name: ".envrc"}, {Kind: GitDir, Root: p.dir, Name: ".git"}, {Kind: Included, Root: p.dir, Name: "conf/included"},
 	}}, walk, p.programs)
 	p.must(err)
@@ -205,6 +205,23 @@ func TestRootRemovedOrReplaced(t *testing.T) {
 		t.Errorf("replaced by a link: %+v", report)
 	}
 	p.sh("test -e .git/hooks/h; test -e s/.git")
+}
+
+// fakeGit is a host whose git runs script.
+func (p *project) fakeGit(script string) host.Programs {
+	dir := p.TempDir()
+	p.must(os.WriteFile(dir+"/git", []byte("#!/bin/sh\n"+script+"\n"), 0o700))
+	return p.programsOn(dir + ":" + os.Getenv("PATH"))
+}
+
+func TestUntouchedRepositoryRunsNoGit(t *testing.T) {
+	p := newProject(t, "sleep .05") // until the index's stamp can be trusted
+	p.programs = p.fakeGit(`touch "$HOME/ran"`)
+	saved := p.save(p.begin())
+	p.end(p.load(saved))
+	p.sh("test ! -e ../ran; touch -r .git/index ../time; printf D | dd of=.git/index conv=notrunc; touch -r ../time .git/index")
+	p.end(p.load(saved))
+	p.sh("test -e ../ran")
 }
 
 func TestConfigIsNotTrustedWithoutGit(t *testing.T) {

@@ -158,8 +158,12 @@ func TestFullQuotaCostsOnlyTheUndoAsRoot(t *testing.T) {
 	w.Sh("true").OK()
 	w.Host("head -c 3000000 /dev/urandom >large; echo mine >notes").OK()
 	w.Sh("rm notes; echo ran; echo x >~/kept").OK().Prints("ran\n").Says("undo does not cover large")
+	w.Host(`cat /dev/zero >"$1/filler"`, w.Outside).Exits(1)
+	w.Run("undo").Refused("nothing was changed", "--data-dir")
+	w.ExpectNo("notes")
+	w.Host(`rm large "$1/filler"`, w.Outside).OK()
 	w.Run("undo").OK()
-	w.Host("rm large").OK()
+	w.Expect("notes", "mine\n")
 
 	// With each inode that is freed, the run gets one step further.
 	for spare := 8; spare < 17; spare++ {
@@ -187,4 +191,24 @@ func TestUndoLeavesAsideWhatWasSetAside(t *testing.T) {
 		w.Host(`test -e .venv/bin/git.set-aside-* && ! test -e .venv/bin/git && grep -q fsmonitor src/config.set-aside-* && ! grep -s fsmonitor src/config`).OK()
 	}
 	w.Expect("notes", "mine")
+}
+
+func TestUndoOfRunsAtOnce(t *testing.T) {
+	w := on(t, "apptainer")
+	for i := range 4 {
+		w.Write(fmt.Sprint("notes", i), fmt.Sprint("mine", i))
+	}
+	before := withUnsavedWork(w)
+	w.Host("git rm -q --cached notes?").OK()
+	var started []*lab.Process
+	for i := range 4 {
+		started = append(started, w.Start("exec", "--", "sh", "-c", fmt.Sprint("rm notes", i)))
+	}
+	for _, run := range started {
+		run.Result().OK().Says(exitLine).Omits("cannot be undone", "not cover")
+	}
+	for _, run := range storedRuns(w) {
+		w.Run("undo", run.ID).OK()
+	}
+	expectFiles(w, before)
 }
