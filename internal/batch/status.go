@@ -118,7 +118,8 @@ func (b *Batch) settleAll(ctx context.Context, a attempt, indexes []int, results
 		if result.State == Running {
 			b.settle(ctx, i, result)
 		}
-		if ending := endings[result.Job]; ending != "" {
+		// A task that failed may be older than its job's ending. Only the kernel's kill for memory spares the launcher.
+		if ending := endings[result.Job]; ending == slurm.OutOfMemory || ending != "" && result.State == Killed {
 			result.State, result.Error = Killed, string(ending)
 		}
 		// Accounting can lag behind the queue.
