@@ -79,7 +79,7 @@ var ErrTooManyJobs = errors.New("Slurm allows you no more jobs in its queue") //
 // Submit queues the array. The script holds no text of the user's but paths.
 func (c Client) Submit(ctx context.Context, a Array) (job Job, err error) {
 	answer, err := c.output(ctx, "#!/bin/sh\nexec "+console.QuoteSh(a.Program...)+` "$SLURM_ARRAY_TASK_ID"`+"\n", a.Command()...)
-	if err != nil && strings.Contains(err.Error(), "MaxSubmitJob") {
+	if err != nil && strings.Contains(err.Error(), "SubmitJob") { // MaxSubmitJobs or GrpSubmitJobs, of an account or a QOS
 		return job, fmt.Errorf("%w: %w", ErrTooManyJobs, err)
 	} else if err != nil {
 		return job, fmt.Errorf("%w\ncheck slurm_args against your site's partitions and limits", err)

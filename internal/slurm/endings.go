@@ -3,10 +3,12 @@ package slurm
 import (
 	"bufio"
 	"context"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 )
 
 // Ending is why Slurm ended a job, in words for the user.
@@ -34,12 +36,15 @@ var (
 )
 
 // Endings says why jobs ended, by the id that each knew itself by. It leaves out those that ended by themselves.
-// Accounting is asked once. The arrays' logs in logDir serve where there is none, or it knows less.
+// Accounting is asked once. The logs in logDir serve where there is none, it does not answer, or it knows less.
 func (c Client) Endings(ctx context.Context, ids []string, arrays []Job, logDir string) map[string]Ending {
 	endings := map[string]Ending{}
-	for _, array := range arrays {
-		readEndings(filepath.Join(logDir, "slurm-"+array.ID+".out"), endings)
+	logs, _ := fs.Glob(os.DirFS(logDir), "slurm-*.out") // also of an array whose submitter was killed before it heard the id
+	for _, log := range logs {
+		readEndings(filepath.Join(logDir, log), endings)
 	}
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
 	listing, _ := c.output(ctx, "", append([]string{"sacct", "--noheader", "--parsable2", "--format=JobIDRaw,State", "--jobs=" + strings.Join(ids, ",")}, onClusters(arrays)...)...)
 	for line := range strings.Lines(listing) {
 		step, state, _ := strings.Cut(strings.TrimSpace(line), "|")

@@ -59,6 +59,9 @@ func (c Client) TimeFor(ctx context.Context, needed time.Duration, orDefault boo
 func (c Client) HasTimeFor(ctx context.Context, element string, needed time.Duration) bool {
 	answer, _ := c.output(ctx, "", "squeue", "--noheader", "--jobs="+element, "--format=%L %l")
 	leftText, limitText, _ := strings.Cut(answer, " ")
+	if leftText == "INVALID" { // past its limit, as OverTimeLimit allows
+		return false
+	}
 	left, limit := parseTime(leftText), parseTime(limitText)
 	return left >= limit/10*9 || needed > 0 && left >= needed
 }
