@@ -13,9 +13,11 @@ import (
 )
 
 // onSlurm uses only the lab's own cluster. It logs each Slurm command in Outside/calls.
-func onSlurm(tb testing.TB) *lab.World {
+func onSlurm(tb testing.TB) *lab.World { return onSlurmWith(tb, "apptainer") }
+
+func onSlurmWith(tb testing.TB, engine string) *lab.World {
 	lab.Need(tb, os.Getenv("LAB_SLURM") != "", "the lab's Slurm")
-	w := lab.New(tb, "apptainer")
+	w := lab.New(tb, engine)
 	for _, program := range []string{"sbatch", "squeue", "scontrol", "scancel"} {
 		w.Write(w.Dir+"/bin/"+program, fmt.Sprintf("#!/bin/sh\necho %s >> %s/calls\nPATH=${PATH#*:} exec %[1]s \"$@\"\n", program, w.Outside))
 	}
@@ -26,6 +28,7 @@ func onSlurm(tb testing.TB) *lab.World {
 // The cases share four cores, so they take turns.
 func TestSlurm(t *testing.T) {
 	t.Parallel()
+	t.Run("sites", slurmAsSitesRunIt)
 	t.Run("real agent", func(t *testing.T) {
 		w := onSlurm(t)
 		withAgent(w, realAgents[0])
