@@ -161,11 +161,10 @@ func thirtyTasksInFiveJobs(w *lab.World) {
 	fiveJobs.Lock()
 	defer fiveJobs.Unlock()
 	// After the first task, its job has too little of its minute left for another.
-	awaitEnd(w, submit(w, "--jobs=1", "--slurm-arg=--account=limited", "--slurm-arg=--partition=short", countedTasks(w, 30, "sleep 7; ")))
+	itsJobs := submit(w, "--jobs=1", "--slurm-arg=--account=limited", "--slurm-arg=--partition=short", countedTasks(w, 30, "sleep 7; "))
+	awaitEnd(w, itsJobs)
 	expectEachRanOnce(w, 30)
-	if calls := strings.Count(w.Read(w.Outside+"/calls"), "scontrol"); calls < 2 {
-		w.TB.Error("no job requeued itself")
-	}
+	w.Host("sacct --duplicates --allocations --format=State " + itsJobs).OK().Says("REQUEUED")
 }
 
 func countedTasks(w *lab.World, count int, beforeFirst string) string {
