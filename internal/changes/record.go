@@ -39,6 +39,8 @@ type Record struct {
 	// Uncovered names the directories that were not read. Nothing is known about what lies below them.
 	Uncovered []LeftOut
 	Started   time.Time
+	// Links is set if the walk was asked to count them. It is not stored.
+	Links Links
 }
 
 type recordHeader struct {

@@ -26,6 +26,9 @@ type Info struct {
 	UID, GID int
 	// Used is Size without the holes.
 	Used int64
+	// Names counts its hard links.
+	Names  uint32
+	Device uint64
 }
 
 // ErrNotFile means that a path is neither a regular file nor a symbolic link.
@@ -150,6 +153,7 @@ func infoOf(name string, stat *unix.Stat_t) Info {
 	return Info{
 		Entry: Entry{Name: name, Stamp: Stamp{Mode: mode, Size: stat.Size, Inode: stat.Ino, Mtime: stat.Mtim.Nano(), Ctime: stat.Ctim.Nano()}},
 		UID:   int(stat.Uid), GID: int(stat.Gid), Used: min(stat.Size, stat.Blocks*512),
+		Names: uint32(stat.Nlink), Device: uint64(stat.Dev), //nolint:unconvert // the types differ between systems
 	}
 }
 

@@ -4,6 +4,7 @@ package changes
 
 import (
 	"io/fs"
+	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,3 +14,6 @@ const searchOnly = unix.O_RDONLY
 func chmodAt(dir int, name string, mode fs.FileMode) error {
 	return unix.Fchmodat(dir, name, uint32(mode.Perm()), unix.AT_SYMLINK_NOFOLLOW)
 }
+
+// CopyAttributes does nothing here.
+func CopyAttributes(_, _ *os.File) error { return nil }

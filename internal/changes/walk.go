@@ -22,6 +22,8 @@ type WalkOptions struct {
 	// Filter returns those of a directory's entries to record and go into, in order. It may set
 	// their hashes. It is called from the caller's goroutine, for a directory before those in it.
 	Filter func(dir string, entries []Info) []Info
+	// CountLinks fills the record's Links, also with the files that Filter leaves out.
+	CountLinks bool
 }
 
 type listed struct {
@@ -34,6 +36,9 @@ type listed struct {
 // filesystem hangs, and the directories that it did not reach are in Uncovered.
 func (t *Tree) Walk(ctx context.Context, options WalkOptions) *Record {
 	record := &Record{Dirs: map[string]Listing{}, Started: time.Now()}
+	if options.CountLinks {
+		record.Links = Links{}
+	}
 	queue := slices.Clone(options.Start)
 	if len(queue) == 0 {
 		queue = []string{"."}
@@ -60,7 +65,7 @@ func (t *Tree) Walk(ctx context.Context, options WalkOptions) *Record {
 		queue = append(queue, dir)
 	}
 	for _, dir := range queue {
-		record.Uncovered = append(record.Uncovered, LeftOut{dir, "time ran out"})
+		record.Uncovered = append(record.Uncovered, LeftOut{dir, OutOfTime})
 	}
 	slices.SortFunc(record.Uncovered, func(a, b LeftOut) int { return strings.Compare(a.Path, b.Path) })
 	return record
@@ -91,6 +96,9 @@ func (r *Record) add(result listed, filter func(string, []Info) []Info) (dirs []
 		r.Uncovered = append(r.Uncovered, LeftOut{result.dir, reason})
 		return nil
 	}
+	if r.Links != nil {
+		r.Links.Count(result.entries...)
+	}
 	if filter != nil {
 		result.entries = filter(result.dir, result.entries)
 	}
@@ -102,6 +110,9 @@ func (r *Record) add(result listed, filter func(string, []Info) []Info) (dirs []
 	}
 	return dirs
 }
+
+// OutOfTime is the Reason for a directory that a walk did not reach.
+const OutOfTime = "time ran out"
 
 // Vanished is the Reason for a path that went away between being listed and being read.
 const Vanished = "it was moved or removed while it was read"

@@ -149,12 +149,7 @@ func (p *Plan) stage(ctx context.Context, j *journal, i int) (files []*os.File, 
 			return err
 		}
 		files = append(files, file)
-		_, err = changes.CopySparse(file, readerFunc(func(buf []byte) (int, error) {
-			if ctx.Err() != nil {
-				return 0, context.Cause(ctx)
-			}
-			return content.Read(buf)
-		}))
+		_, err = changes.CopySparse(file, changes.UntilDone(ctx, content))
 		return err
 	}
 	switch err = write(newFile, s.New); {
@@ -205,7 +200,7 @@ func (p *Plan) setAttributes(s *step, file *os.File) error {
 				return err
 			}
 		}
-		if err := copyAttributes(file, old); err != nil {
+		if err := changes.CopyAttributes(file, old); err != nil {
 			return err
 		}
 	}

@@ -2,11 +2,7 @@
 
 package merge
 
-import (
-	"os"
-
-	"golang.org/x/sys/unix"
-)
+import "golang.org/x/sys/unix"
 
 // canCopyACL is false, so a file keeps its attributes by being written in place.
 const canCopyACL = false
@@ -14,5 +10,3 @@ const canCopyACL = false
 func chmodNoFollow(dir int, base string, mode uint32) error {
 	return unix.Fchmodat(dir, base, mode, unix.AT_SYMLINK_NOFOLLOW)
 }
-
-func copyAttributes(_, _ *os.File) error { return nil }

@@ -61,7 +61,7 @@ func TestTheDiskFillsAtEachStep(t *testing.T) {
 	failures := 0
 	for full, reached := 1, true; reached; full++ {
 		w, disk := onTmpfs(t, everyBase, everyTask)
-		w.linkOutside()
+		w.addLinks()
 		before := w.state(true)
 		reached = false
 		onWrite(t, func(n int) error {

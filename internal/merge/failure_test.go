@@ -120,14 +120,16 @@ var (
 // everyStep is a world whose apply takes every kind of step.
 func everyStep(t treetest.T) *world {
 	w := newWorld(t, everyBase, nil, everyTask)
-	w.linkOutside()
+	w.addLinks()
 	return w
 }
 
-func (w *world) linkOutside() {
+// addLinks has two files written in place, and one replaced since it has a name outside.
+func (w *world) addLinks() {
 	for _, name := range []string{"grows", "shrinks"} {
-		check(w.t, os.Link(w.path(name), filepath.Join(filepath.Dir(w.Workspace), name)))
+		check(w.t, os.Link(w.path(name), w.path(twin+name)))
 	}
+	check(w.t, os.Link(w.path("edited"), filepath.Join(filepath.Dir(w.Workspace), "edited")))
 }
 
 // expectSettled recovers, and expects either all or nothing. It reports which.

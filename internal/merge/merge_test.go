@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/merge/treetest"
 	"github.com/agent-container/agent-container/internal/paths"
@@ -89,10 +91,15 @@ func (w *world) apply() {
 	check(w.t, w.plan().Apply(context.Background()))
 }
 
+// twin starts the second name of a file, which expect passes over.
+const twin = "twin-"
+
 // expect also checks that nothing of the apply is left.
 func (w *world) expect(want files) {
 	w.t.Helper()
-	treetest.Expect(w.t, treetest.Read(w.t, w.Workspace), want)
+	got := treetest.Read(w.t, w.Workspace)
+	maps.DeleteFunc(got, func(name string, _ treetest.File) bool { return strings.HasPrefix(name, twin) })
+	treetest.Expect(w.t, got, want)
 	if state := w.state(false); strings.Contains(state, stagingPrefix) || paths.Exists(w.JournalDir) {
 		w.t.Fatalf("the journal or a staging directory is left:\n%s", state)
 	}
@@ -264,12 +271,15 @@ func TestHardLinks(t *testing.T) {
 	long := lines(2000, nil)
 	base := files{"grows": text("1"), "shrinks": withMode(0o444, long), "ignored/lib": text("1"), "ignored/bin": text("1")}
 	task := files{"grows": withMode(0o755, long), "shrinks": withMode(0o444, "2"), "ignored/lib": text("2"), "ignored/bin": withMode(0o755, "1")}
-	w := newWorld(t, base, nil, task)
-	w.Ignored = true
-	w.shell("mkdir ../other; ln grows shrinks ignored/* ../other")
-	w.apply()
-	w.expect(task)
-	treetest.Expect(t, treetest.Read(t, w.root+"/other"), files{"grows": task["grows"], "shrinks": task["shrinks"], "lib": text("1"), "bin": text("1")})
+	for other, isInside := range map[string]bool{"../other": false, "closed": false, "sub/.git": false, "inside": true} {
+		w := newWorld(t, base, nil, task)
+		w.Ignored, w.Closed = true, changes.PathSet{"closed": true}
+		w.shell("mkdir -p " + other + "; cp -rl grows shrinks ignored " + other)
+		w.apply()
+		treetest.Expect(t, treetest.Read(t, w.path(other)), map[bool]files{false: base, true: task}[isInside])
+		w.shell("rm -rf " + other)
+		w.expect(task)
+	}
 }
 
 func TestTwoNamesOfOneFile(t *testing.T) {
@@ -307,7 +317,7 @@ func TestSparseStaysSparse(t *testing.T) {
 	hole := strings.Repeat("\x00", 8<<20)
 	task := files{"new": text(hole + "x"), "old": text("y" + hole), "linked": text("y" + hole + hole)}
 	w := newWorld(t, files{"old": text("x"), "linked": text("x")}, nil, task)
-	w.shell("ln linked ../other")
+	w.shell("ln linked " + twin)
 	w.apply()
 	w.expect(task)
 	if used, _ := strconv.Atoi(strings.Fields(w.shell("du -sk ."))[0]); used > 1000 {

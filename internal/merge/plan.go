@@ -34,6 +34,8 @@ type Options struct {
 	// Ignored brings in ignored files too.
 	Ignored  bool
 	Programs host.Programs
+	// Closed are paths in the workspace that must not change through a hard link.
+	Closed changes.PathSet
 	// JournalDir is out of the agent's reach, and holds nothing else. It exists only while it is needed.
 	JournalDir string
 	// OnJournal, if set, is called once the journal exists, before anything in the workspace is written.
@@ -64,8 +66,8 @@ type step struct {
 	Anchor int32
 	Action action
 
-	ignored, linked bool
-	stamp           uint64
+	linked bool
+	stamp  uint64
 }
 
 func (s *step) anchor() string { return path.Clean(s.Path[:s.Anchor]) }
@@ -132,6 +134,8 @@ type planner struct {
 	// obstacles are the reasons why Apply would fail.
 	obstacles map[string]bool
 	groups    []int
+	// links is set once a file with several names is to be changed.
+	links changes.Links
 }
 
 func (p *Plan) build(ctx context.Context) error {
@@ -223,7 +227,6 @@ func (b *planner) addFile(ctx context.Context, edits []edit) error {
 		current = edits[0].Before // one copy in memory
 	}
 	s := &step{Path: name, Old: current, New: current, stamp: e.stamp()}
-	s.ignored = !slices.ContainsFunc(edits, func(e edit) bool { return !e.Ignored })
 	if e != nil && !e.isDir() && current == nil {
 		b.conflict("it is neither a file nor a link in the workspace", true, name)
 		return nil
@@ -245,6 +248,6 @@ func (b *planner) addFile(ctx context.Context, edits []edit) error {
 		s.New = result
 	}
 	b.steps = append(b.steps, s)
-	b.chooseAction(s, e)
+	b.chooseAction(ctx, s, e)
 	return nil
 }

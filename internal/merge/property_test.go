@@ -113,7 +113,7 @@ func TestApplyIsTheThreeWayResultOrNothing(t *testing.T) {
 		w := newWorld(t, base, user, tasks...)
 		for i, name := range treetest.Names(base.With(user)) {
 			if base.With(user)[name].Mode.Type() == 0 && rapid.Bool().Draw(t, "hard link") {
-				check(t, os.Link(w.path(name), fmt.Sprint(w.root, "/link", i)))
+				check(t, os.Link(w.path(name), fmt.Sprint(rapid.SampledFrom([]string{w.root, w.Workspace}).Draw(t, "where"), "/", twin, i)))
 			}
 		}
 		want, ok := oracle(t, base, user, tasks)

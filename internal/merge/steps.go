@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,11 +12,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/console"
 )
 
 // chooseAction decides how to get from Old to New while keeping everything else about the file.
-func (b *planner) chooseAction(s *step, e *entry) {
+func (b *planner) chooseAction(ctx context.Context, s *step, e *entry) {
 	if s.Old == nil {
 		if s.New != nil {
 			s.Action = create
@@ -23,14 +25,12 @@ func (b *planner) chooseAction(s *step, e *entry) {
 		return
 	}
 	s.linked = e.Nlink > 1
-	// A package manager's store must not change with the ignored files that are linked to it.
-	detach := s.linked && s.ignored
 	switch {
 	case same(s.Old, s.New):
 		s.New = s.Old
 	case s.New == nil:
 		s.Action = removeFile
-	case isLink(s.Old), isLink(s.New), detach:
+	case isLink(s.Old), isLink(s.New), s.linked && b.hasNamesOutside(ctx, s.Path):
 		s.Action = replace
 	case s.Old.Hash == s.New.Hash:
 		s.Action = changeMode
@@ -40,6 +40,26 @@ func (b *planner) chooseAction(s *step, e *entry) {
 		s.Action = replace
 	}
 	b.checkOtherNames(s, e)
+}
+
+// hasNamesOutside reports whether writing to a linked file would also change a store, a snapshot or a closed path.
+// If it cannot tell, it says yes.
+func (b *planner) hasNamesOutside(ctx context.Context, name string) bool {
+	tree, err := changes.OpenTree(b.options.Workspace)
+	if err != nil {
+		return true
+	}
+	defer tree.Close()
+	if b.links == nil {
+		b.links = tree.Walk(ctx, changes.WalkOptions{
+			CountLinks: true,
+			Skip:       func(name string) bool { return path.Base(name) == ".git" || b.options.Closed[name] },
+		}).Links
+	}
+	cursor := tree.Cursor()
+	defer cursor.Close()
+	info, err := cursor.Stat(name)
+	return err != nil || b.links[info.ID()].Seen < info.Names
 }
 
 func isOurs(e *entry) bool { return os.Geteuid() == 0 || int(e.Uid) == os.Geteuid() }

@@ -142,6 +142,9 @@ func (r *Run) OutputPath() string { return filepath.Join(r.Dir, "output") }
 // RecoveryPath exists from just before the command starts until the exit checks are made.
 func (r *Run) RecoveryPath() string { return filepath.Join(r.Dir, "recovery") }
 
+// LinksDir is shared by the runs of a store. It holds what they know of their directories' hard links.
+func (r *Run) LinksDir() string { return filepath.Join(r.Dir, "..", "..", "links") }
+
 // ScanPath is the record of the writable directories before the command. It goes with the recovery file.
 func (r *Run) ScanPath() string { return filepath.Join(r.Dir, "scan") }
 

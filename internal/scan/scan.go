@@ -51,6 +51,12 @@ func Begin(ctx context.Context, roots []Root) (*Scan, error) {
 		}
 		s.Dirs = append(s.Dirs, &Dir{Root: root, Tree: tree})
 	}
+	s.Restart(ctx)
+	return s, nil
+}
+
+// Restart begins the Before records anew, for when the launcher itself has changed files. No walk may be under way.
+func (s *Scan) Restart(ctx context.Context) {
 	for _, dir := range s.Dirs {
 		s.walking.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, startBudget)
@@ -58,7 +64,6 @@ func Begin(ctx context.Context, roots []Root) (*Scan, error) {
 			dir.Before = dir.walk(ctx)
 		})
 	}
-	return s, nil
 }
 
 // Wait returns once every Before is set. Only then may the command start.
@@ -74,7 +79,7 @@ func (s *Scan) Finish(ctx context.Context) {
 }
 
 func (d *Dir) walk(ctx context.Context) *changes.Record {
-	var options changes.WalkOptions
+	options := changes.WalkOptions{CountLinks: true}
 	if skip := d.Skip; len(skip) > 0 {
 		options.Skip = func(path string) bool { return skip[path] }
 	}

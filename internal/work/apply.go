@@ -116,8 +116,14 @@ func (a Applier) open(ctx context.Context, item Item, scratch string) (*changes.
 func (a Applier) merge(ctx context.Context, items []Item, sources []merge.Source) (applied bool, err error) {
 	workspace, dismiss := string(items[0].Origin.Workspace), func() {}
 	defer func() { dismiss() }()
+	closed := changes.PathSet{}
+	for _, item := range items {
+		for _, path := range slices.Concat(item.Origin.Excluded, item.Origin.AutoRun) {
+			closed[path] = true
+		}
+	}
 	merged, err := merge.Prepare(ctx, merge.Options{
-		Workspace: workspace, Ignored: a.Ignored, Programs: a.Programs, JournalDir: journalDir(a.Store), Waiting: waitingFor(a.Console),
+		Workspace: workspace, Ignored: a.Ignored, Closed: closed, Programs: a.Programs, JournalDir: journalDir(a.Store), Waiting: waitingFor(a.Console),
 		OnJournal: func() { // without a watchdog, the next command recovers
 			if stop, err := a.Programs.Watch(a.Host.Executable, FinishCommand, a.Store.Dir); err == nil {
 				dismiss = stop

@@ -33,6 +33,8 @@ type Origin struct {
 	Commit string        `json:"commit,omitempty"`
 	// AutoRun lists the paths in the workspace that the host runs unasked.
 	AutoRun []string `json:"auto_run"`
+	// Excluded lists those that were read-only or hidden.
+	Excluded []string `json:"excluded,omitempty"`
 }
 
 // ReadOrigin reads the origin of a base or a run.
@@ -59,6 +61,7 @@ func Pin(ctx context.Context, dir string, p *plan.Plan, con console.Console) err
 // OriginOf describes the workspace of a plan for plan.UnmadeCopy as it is now.
 func OriginOf(p *plan.Plan) (origin Origin, err error) {
 	origin = Origin{Workspace: jsonfile.Path(p.Workspace), GitDir: jsonfile.Path(p.GitDir), GitTop: jsonfile.Path(p.GitTop), AutoRun: p.CopySource.AutoRun}
+	origin.Excluded = p.CopySource.Excluded
 	if p.GitDir != "" {
 		origin.Commit, err = p.Git.Head(p.GitDir)
 	}

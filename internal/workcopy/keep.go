@@ -206,7 +206,7 @@ func (k *keeper) put(ctx context.Context, mode fs.FileMode, cost int64, content 
 	if k.noRoom > 0 && cost >= k.noRoom {
 		return nil, errFull
 	}
-	version, err := k.writer.Store(mode, untilDone(ctx, content))
+	version, err := k.writer.Store(mode, changes.UntilDone(ctx, content))
 	k.noteFull(err, cost)
 	return version, err
 }
@@ -274,7 +274,7 @@ func hashOf(ctx context.Context, content io.Reader) (changes.Hash, int64, error)
 	buffer := hashBuffers.Get().(*[256 << 10]byte)
 	defer hashBuffers.Put(buffer)
 	sum := sha256.New()
-	size, err := io.CopyBuffer(sum, untilDone(ctx, content), buffer[:])
+	size, err := io.CopyBuffer(sum, changes.UntilDone(ctx, content), buffer[:])
 	if err != nil {
 		return changes.Hash{}, 0, err
 	}

@@ -151,42 +151,7 @@ func copyLive(ctx context.Context, target, project *changes.Cursor, path string)
 		return readError{err}
 	}
 	defer file.Close()
-	return create(target, path, file.Info.Mode, file, func(out *os.File) error {
-		if file.Info.Used < file.Size() {
-			return copyAroundHoles(ctx, out, file)
-		}
-		// Between two files, io.CopyN shares blocks or copies in the kernel.
-		const chunk = 256 << 20
-		for left := file.Size(); left > 0 && ctx.Err() == nil; left -= chunk {
-			if _, err := io.CopyN(out, file.OS, min(left, chunk)); err != nil && !errors.Is(err, io.EOF) {
-				return err
-			}
-		}
-		return ctx.Err()
-	})
-}
-
-// copyAroundHoles also looks for zeros, because NFS 3 reports no holes.
-func copyAroundHoles(ctx context.Context, out *os.File, file *changes.File) error {
-	for end := int64(0); end < file.Size(); {
-		start, err := file.OS.Seek(end, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			break
-		}
-		if err != nil {
-			start = end
-		}
-		if end, err = file.OS.Seek(start, unix.SEEK_HOLE); err != nil || end <= start {
-			end = file.Size()
-		}
-		if _, err := out.Seek(start, io.SeekStart); err != nil {
-			return err
-		}
-		if _, err := changes.CopySparse(out, untilDone(ctx, io.NewSectionReader(file, start, end-start))); err != nil {
-			return err
-		}
-	}
-	return out.Truncate(file.Size())
+	return create(target, path, file.Info.Mode, file, func(out *os.File) error { return file.CopyTo(ctx, out) })
 }
 
 // create makes a link to what linkTarget reads, or a regular file that fill writes.
@@ -216,18 +181,4 @@ func pathError(op, path string, err error) error {
 		return nil
 	}
 	return &fs.PathError{Op: op, Path: path, Err: err}
-}
-
-type readerFunc func([]byte) (int, error)
-
-func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
-
-// untilDone lets ctx end the reading of a large file.
-func untilDone(ctx context.Context, r io.Reader) io.Reader {
-	return readerFunc(func(p []byte) (int, error) {
-		if err := ctx.Err(); err != nil {
-			return 0, err
-		}
-		return r.Read(p)
-	})
 }

@@ -1,0 +1,109 @@
+// Package hardlinks keeps a run's writes from leaving through hard links. Mounts cannot do that: a file that
+// pnpm, conda or `cp -al` linked is the same file in a store or a snapshot. So each file that has a name
+// outside the writable directories gets a copy of its own before the command starts.
+package hardlinks
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/agent-container/agent-container/internal/changes"
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/scan"
+)
+
+// Separate makes those copies, and then the Before records again. An error means that the command must not start.
+// stateDir is out of the agent's reach.
+func Separate(ctx context.Context, walk *scan.Scan, stateDir string, con console.Console) error {
+	links, cutShort := linksOf(walk, before), wasCutShort(walk)
+	if !cutShort && !(memory{}).suspects(links) {
+		return nil
+	}
+	known := recall(walk, stateDir)
+	if !known.Pending && !known.suspects(links) && (!cutShort || !known.suspects(sample(ctx, walk))) {
+		return nil
+	}
+
+	defer known.lock(ctx, con)()
+	if cutShort {
+		con.Say("reading all of the writable directories, to find where their hard links lead")
+	}
+	found := survey(ctx, walk)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	for _, leftover := range found.leftovers {
+		leftover.remove()
+	}
+	err := replaceAll(ctx, found.exposed, con)
+	if known.Pending, known.Harmless = err != nil, found.harmless; cutShort || found.hasUnwritable {
+		known.store()
+	}
+	if err == nil && len(found.exposed)+len(found.leftovers) > 0 {
+		walk.Restart(ctx)
+		walk.Wait()
+	}
+	return err
+}
+
+// Review uses the After records where the Before ones were cut short. It tells the next start whether
+// to look at everything, and returns lines for the exit report.
+func Review(walk *scan.Scan, stateDir string) (report []string) {
+	if !wasCutShort(walk) {
+		return nil
+	}
+	known := recall(walk, stateDir)
+	harmless, pending, changed := map[version]bool{}, false, 0
+	for id, file := range linksOf(walk, after) {
+		switch {
+		case known.suspect(id, file):
+			pending = true
+			if file.Ctime >= walk.Dirs[0].Before.Started.UnixNano() {
+				changed++
+			}
+		case mayChange(file):
+			harmless[versionOf(id, file)] = true
+		}
+	}
+	if pending || known.Pending || len(harmless) > 0 {
+		known.Pending, known.Harmless = pending, harmless
+		known.store()
+	}
+	if changed > 0 {
+		report = append(report, fmt.Sprintf("%d file(s) with hard links outside the writable directories changed during the run, and so under their other names too; the next run gives them copies of their own", changed))
+	}
+	return report
+}
+
+func before(dir *scan.Dir) *changes.Record { return dir.Before }
+
+func after(dir *scan.Dir) *changes.Record { return dir.After }
+
+// linksOf counts names across the directories, since a link from one to another stays inside.
+func linksOf(walk *scan.Scan, record func(*scan.Dir) *changes.Record) changes.Links {
+	if len(walk.Dirs) == 1 {
+		return record(walk.Dirs[0]).Links
+	}
+	links := changes.Links{}
+	for _, dir := range walk.Dirs {
+		for id, file := range record(dir).Links {
+			links.Add(id, file)
+		}
+	}
+	return links
+}
+
+func wasCutShort(walk *scan.Scan) bool {
+	return slices.ContainsFunc(walk.Dirs, func(dir *scan.Dir) bool {
+		return slices.ContainsFunc(dir.Before.Uncovered, func(left changes.LeftOut) bool { return left.Reason == changes.OutOfTime })
+	})
+}
+
+var self = uint32(os.Geteuid())
+
+// mayChange is false if the mode shows that the agent can neither write to a file nor set its mode and times.
+func mayChange(file changes.Linked) bool {
+	return self == 0 || file.UID == self || file.Mode.IsRegular() && file.Mode&0o022 != 0
+}
