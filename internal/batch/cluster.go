@@ -73,7 +73,8 @@ func (b *Batch) submit(ctx context.Context, a attempt, con console.Console) erro
 		if errors.Is(err, slurm.ErrTooManyJobs) && (size > 1 || offset > 0) {
 			size /= 2
 			continue
-		} else if err != nil && offset == 0 {
+		}
+		if err != nil && offset == 0 {
 			return fmt.Errorf("%w\nno task was submitted; `agent-container batch resume` tries again", err)
 		} else if err != nil {
 			con.Say("%v", err)

@@ -38,11 +38,12 @@ func (b *Batch) status(ctx context.Context, locked func(context.Context, func() 
 		if !isLive && (results[i].State == Running || results[i].State == Pending) {
 			results[i] = b.result(i) // it may have ended since it was read
 		}
-		if isLive {
+		switch {
+		case isLive:
 			results[i].showLive(a, place)
-		} else if results[i].State == Pending {
+		case results[i].State == Pending:
 			results[i].State = NotRun
-		} else if results[i].isUnsettled() {
+		case results[i].isUnsettled():
 			unsettled = append(unsettled, i)
 		}
 	}
