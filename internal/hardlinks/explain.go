@@ -53,7 +53,7 @@ func advise(first string, places []place) string {
 		// Unlike --ro-dir, this takes a file too, and leaves the current directory mounted.
 		options = append(options, console.Quote("--mount", fmt.Sprintf("%s:%[1]s:ro", p.dir)))
 	}
-	return "nothing has run; " + first + "use --copy, or make that part read-only:" + console.Listing(options)
+	return "nothing has run; " + first + "make that part read-only:" + console.Listing(options)
 }
 
 // place is the deepest directory that holds all the files below one entry of a root. For a file in the root, it is that file.
