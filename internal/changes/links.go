@@ -1,42 +1,36 @@
 package changes
 
-import "io/fs"
-
-// FileID is what the hard links of one file have in common.
-type FileID struct{ Device, Inode uint64 }
-
-// ID identifies the file on this node.
-func (i Info) ID() FileID { return FileID{i.Device, i.Inode} }
+// Linked identifies a file that has several names. It is the same on every node, and is
+// another once the file gains, loses or moves a name.
+type Linked struct {
+	Inode uint64
+	Ctime int64
+	Names uint32
+}
 
 // IsLinked reports whether this is a file or a symbolic link that has further names.
-func (i Info) IsLinked() bool { return i.Names > 1 && i.IsFile() }
+func (e Entry) IsLinked() bool { return e.Names > 1 && e.IsFile() }
 
-// Linked is a file that has several names, of which some were seen.
-type Linked struct {
-	Names, Seen uint32
-	UID         uint32
-	Mode        fs.FileMode
-	Ctime       int64
-}
+// Linked is what the entry has in common with its further names.
+func (e Entry) Linked() Linked { return Linked{e.Inode, e.Ctime, e.Names} }
 
-// HasOtherNames reports whether some names were not seen.
-func (l Linked) HasOtherNames() bool { return l.Seen < l.Names }
+// Links counts the names that were seen of each linked file.
+type Links map[Linked]uint32
 
-// Links holds the files that have several names.
-type Links map[FileID]Linked
-
-// Count adds names, each of which must come only once.
-func (l Links) Count(entries ...Info) {
-	for i := range entries {
-		if e := &entries[i]; e.IsLinked() {
-			l.Add(e.ID(), Linked{Names: e.Names, Seen: 1, UID: uint32(e.UID), Mode: e.Mode, Ctime: e.Ctime})
+// LinksIn counts the names in records that do not overlap.
+func LinksIn(records ...*Record) Links {
+	links := Links{}
+	for _, record := range records {
+		for _, listing := range record.Dirs {
+			for entry := range listing.All() {
+				if entry.IsLinked() {
+					links[entry.Linked()]++
+				}
+			}
 		}
 	}
+	return links
 }
 
-// Add adds the names of a file that were seen elsewhere.
-func (l Links) Add(id FileID, more Linked) {
-	known := l[id]
-	more.Names, more.Seen = max(more.Names, known.Names), more.Seen+known.Seen
-	l[id] = more
-}
+// HasAllNames reports whether every name of the file was seen.
+func (l Links) HasAllNames(file Linked) bool { return l[file] >= file.Names }

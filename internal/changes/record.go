@@ -28,6 +28,8 @@ func (s Stamp) IsFile() bool { return s.Mode.IsRegular() || s.Mode == LinkMode }
 type Entry struct {
 	Name string
 	Stamp
+	// Names counts its hard links.
+	Names uint32
 	// Hash is zero unless the caller that made the record filled it in.
 	Hash Hash
 }
@@ -39,8 +41,6 @@ type Record struct {
 	// Uncovered names the directories that were not read. Nothing is known about what lies below them.
 	Uncovered []LeftOut
 	Started   time.Time
-	// Links is set if the walk was asked to count them. It is not stored.
-	Links Links
 }
 
 type recordHeader struct {
@@ -147,7 +147,7 @@ func NewListing(entries []Info) Listing {
 		}
 		for _, number := range [...]int64{
 			int64(len(e.Name)), int64(len(hash)), int64(e.Mode) - int64(last.Mode), e.Size,
-			int64(e.Inode - last.Inode), e.Mtime - last.Mtime, e.Ctime - last.Ctime,
+			int64(e.Inode - last.Inode), e.Mtime - last.Mtime, e.Ctime - last.Ctime, int64(e.Names),
 		} {
 			packed = binary.AppendVarint(packed, number)
 		}
@@ -182,6 +182,7 @@ func (r *listingReader) next() bool {
 	e.Inode += uint64(r.number())
 	e.Mtime += r.number()
 	e.Ctime += r.number()
+	e.Names = uint32(r.number())
 	e.Name, e.Hash = r.rest[:nameLength], Hash{}
 	copy(e.Hash[:hashLength], r.rest[nameLength:])
 	r.rest = r.rest[nameLength+hashLength:]

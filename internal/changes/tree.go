@@ -25,9 +25,7 @@ type Info struct {
 	Entry
 	UID, GID int
 	// Used is Size without the holes.
-	Used int64
-	// Names counts its hard links.
-	Names  uint32
+	Used   int64
 	Device uint64
 }
 
@@ -150,10 +148,11 @@ func infoOf(name string, stat *unix.Stat_t) Info {
 	default:
 		mode |= fs.ModeIrregular
 	}
+	stamp := Stamp{Mode: mode, Size: stat.Size, Inode: stat.Ino, Mtime: stat.Mtim.Nano(), Ctime: stat.Ctim.Nano()}
 	return Info{
-		Entry: Entry{Name: name, Stamp: Stamp{Mode: mode, Size: stat.Size, Inode: stat.Ino, Mtime: stat.Mtim.Nano(), Ctime: stat.Ctim.Nano()}},
+		Entry: Entry{Name: name, Stamp: stamp, Names: uint32(stat.Nlink)},
 		UID:   int(stat.Uid), GID: int(stat.Gid), Used: min(stat.Size, stat.Blocks*512),
-		Names: uint32(stat.Nlink), Device: uint64(stat.Dev), //nolint:unconvert // the types differ between systems
+		Device: uint64(stat.Dev), //nolint:unconvert // the type differs between systems
 	}
 }
 

@@ -22,8 +22,6 @@ type WalkOptions struct {
 	// Filter returns those of a directory's entries to record and go into, in order. It may set
 	// their hashes. It is called from the caller's goroutine, for a directory before those in it.
 	Filter func(dir string, entries []Info) []Info
-	// CountLinks fills the record's Links, also with the files that Filter leaves out.
-	CountLinks bool
 }
 
 type listed struct {
@@ -36,9 +34,6 @@ type listed struct {
 // filesystem hangs, and the directories that it did not reach are in Uncovered.
 func (t *Tree) Walk(ctx context.Context, options WalkOptions) *Record {
 	record := &Record{Dirs: map[string]Listing{}, Started: time.Now()}
-	if options.CountLinks {
-		record.Links = Links{}
-	}
 	queue := slices.Clone(options.Start)
 	if len(queue) == 0 {
 		queue = []string{"."}
@@ -95,9 +90,6 @@ func (r *Record) add(result listed, filter func(string, []Info) []Info) (dirs []
 		}
 		r.Uncovered = append(r.Uncovered, LeftOut{result.dir, reason})
 		return nil
-	}
-	if r.Links != nil {
-		r.Links.Count(result.entries...)
 	}
 	if filter != nil {
 		result.entries = filter(result.dir, result.entries)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -26,10 +27,15 @@ type file struct {
 	staged []name
 }
 
+// fileID is what the names of one file have in common.
+type fileID struct{ device, inode uint64 }
+
+func idOf(info changes.Info) fileID { return fileID{info.Device, info.Inode} }
+
 type findings struct {
 	exposed  []*file
-	harmless map[version]bool
-	// hasUnwritable is set if only the system could tell that some file is harmless.
+	harmless map[changes.Linked]bool
+	// hasUnwritable is set if a file has names outside, but is another user's to change.
 	hasUnwritable bool
 	// leftovers are the copies of a start that was killed.
 	leftovers []name
@@ -37,7 +43,7 @@ type findings struct {
 
 // survey reads the directories to their end, however long that takes.
 func survey(ctx context.Context, walk *scan.Scan) (found findings) {
-	files, links := map[changes.FileID]*file{}, changes.Links{}
+	files := map[fileID]*file{}
 	var inOrder []*file
 	for _, dir := range walk.Dirs {
 		note := func(parent string, entries []changes.Info) []changes.Info {
@@ -46,25 +52,25 @@ func survey(ctx context.Context, walk *scan.Scan) (found findings) {
 				if entry.IsFile() && stagedName.MatchString(entry.Name) {
 					found.leftovers = append(found.leftovers, at)
 				} else if entry.IsLinked() {
-					if links.Count(entry); files[entry.ID()] == nil {
-						files[entry.ID()] = &file{Info: entry}
-						inOrder = append(inOrder, files[entry.ID()])
+					f := files[idOf(entry)]
+					if f == nil {
+						f = &file{Info: entry}
+						files[idOf(entry)], inOrder = f, append(inOrder, f)
 					}
-					files[entry.ID()].names = append(files[entry.ID()].names, at)
+					f.names, f.Names = append(f.names, at), max(f.Names, entry.Names)
 				}
 			}
 			return slices.DeleteFunc(entries, func(entry changes.Info) bool { return !entry.Mode.IsDir() })
 		}
 		dir.Tree.Walk(ctx, changes.WalkOptions{Skip: skipping(dir), Filter: note})
 	}
-	found.harmless = map[version]bool{}
+	found.harmless = map[changes.Linked]bool{}
 	for _, f := range inOrder {
-		switch linked := links[f.ID()]; {
-		case !mayChange(linked):
-		case !linked.HasOtherNames():
-			found.harmless[versionOf(f.ID(), linked)] = true
-		case self != 0 && linked.UID != self && !f.names[0].isWritable():
-			found.harmless[versionOf(f.ID(), linked)], found.hasUnwritable = true, true
+		switch {
+		case len(f.names) >= int(f.Names):
+			found.harmless[f.Linked()] = true
+		case !f.mayChange():
+			found.harmless[f.Linked()], found.hasUnwritable = true, true
 		default:
 			found.exposed = append(found.exposed, f)
 		}
@@ -76,8 +82,15 @@ func skipping(dir *scan.Dir) func(string) bool {
 	return func(path string) bool { return dir.Skip[path] }
 }
 
-func (n name) isWritable() bool {
-	err := n.at(func(dir int, base string) error { return unix.Faccessat(dir, base, unix.W_OK, 0) })
+// mayChange is false if the agent can neither write to the file, nor set its mode and times.
+func (f *file) mayChange() bool {
+	if self := os.Geteuid(); self == 0 || self == f.UID {
+		return true
+	}
+	if !f.Mode.IsRegular() {
+		return false
+	}
+	err := f.names[0].at(func(dir int, base string) error { return unix.Faccessat(dir, base, unix.W_OK, 0) })
 	return !errors.Is(err, fs.ErrPermission)
 }
 
@@ -121,8 +134,7 @@ func sample(ctx context.Context, walk *scan.Scan) changes.Links {
 		case <-ctx.Done():
 			return links
 		case entry := <-seen:
-			delete(links, entry.ID()) // the same name may come again
-			links.Count(entry)
+			links[entry.Linked()] = 1 // the same name may come again
 		}
 	}
 }

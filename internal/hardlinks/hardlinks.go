@@ -6,7 +6,6 @@ package hardlinks
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/agent-container/agent-container/internal/changes"
@@ -55,16 +54,12 @@ func Review(walk *scan.Scan, stateDir string) (report []string) {
 		return nil
 	}
 	known := recall(walk, stateDir)
-	harmless, pending, changed := map[version]bool{}, false, 0
-	for id, file := range linksOf(walk, after) {
-		switch {
-		case known.suspect(id, file):
-			pending = true
-			if file.Ctime >= walk.Dirs[0].Before.Started.UnixNano() {
-				changed++
-			}
-		case mayChange(file):
-			harmless[versionOf(id, file)] = true
+	links, harmless, pending, changed := linksOf(walk, after), map[changes.Linked]bool{}, false, 0
+	for file := range links {
+		if links.HasAllNames(file) || known.Harmless[file] {
+			harmless[file] = true
+		} else if pending = true; file.Ctime >= walk.Dirs[0].Before.Started.UnixNano() {
+			changed++
 		}
 	}
 	if pending || known.Pending || len(harmless) > 0 {
@@ -83,27 +78,15 @@ func after(dir *scan.Dir) *changes.Record { return dir.After }
 
 // linksOf counts names across the directories, since a link from one to another stays inside.
 func linksOf(walk *scan.Scan, record func(*scan.Dir) *changes.Record) changes.Links {
-	if len(walk.Dirs) == 1 {
-		return record(walk.Dirs[0]).Links
-	}
-	links := changes.Links{}
+	var records []*changes.Record
 	for _, dir := range walk.Dirs {
-		for id, file := range record(dir).Links {
-			links.Add(id, file)
-		}
+		records = append(records, record(dir))
 	}
-	return links
+	return changes.LinksIn(records...)
 }
 
 func wasCutShort(walk *scan.Scan) bool {
 	return slices.ContainsFunc(walk.Dirs, func(dir *scan.Dir) bool {
 		return slices.ContainsFunc(dir.Before.Uncovered, func(left changes.LeftOut) bool { return left.Reason == changes.OutOfTime })
 	})
-}
-
-var self = uint32(os.Geteuid())
-
-// mayChange is false if the mode shows that the agent can neither write to a file nor set its mode and times.
-func mayChange(file changes.Linked) bool {
-	return self == 0 || file.UID == self || file.Mode.IsRegular() && file.Mode&0o022 != 0
 }

@@ -48,7 +48,7 @@ func (w *world) run(command string) (said string, err error) {
 	defer walk.Close()
 	walk.Wait()
 	if a := walk.Dirs[0]; w.cutAt != "" {
-		a.Before = a.Tree.Walk(w.Context(), changes.WalkOptions{CountLinks: true, Skip: func(path string) bool { return a.Skip[path] || path == w.cutAt }})
+		a.Before = a.Tree.Walk(w.Context(), changes.WalkOptions{Skip: func(path string) bool { return a.Skip[path] || path == w.cutAt }})
 		a.Before.Uncovered = []changes.LeftOut{{Path: w.cutAt, Reason: changes.OutOfTime}}
 	}
 	var out strings.Builder

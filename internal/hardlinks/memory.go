@@ -20,20 +20,12 @@ import (
 
 const memoryFormat = "agent-container links 1"
 
-// version is the same on every node, and changes when a file gains, loses or moves a name.
-type version struct {
-	Inode uint64
-	Ctime int64
-}
-
-func versionOf(id changes.FileID, file changes.Linked) version { return version{id.Inode, file.Ctime} }
-
 // memory is what the last whole walk of some directories found. It spares later starts from making another.
 type memory struct {
 	// Pending is set while files are known to have names outside.
 	Pending bool
 	// Harmless are the linked files whose names are all inside, or that we cannot write to. That holds only for the same Rules.
-	Harmless map[version]bool
+	Harmless map[changes.Linked]bool
 	Rules    string
 
 	dir string
@@ -79,14 +71,10 @@ func (m memory) lock(ctx context.Context, con console.Console) (unlock func()) {
 	return unlock
 }
 
-// suspect reports whether a write to the file might reach a name outside.
-func (m memory) suspect(id changes.FileID, file changes.Linked) bool {
-	return file.HasOtherNames() && mayChange(file) && !m.Harmless[versionOf(id, file)]
-}
-
+// suspects reports whether a write to one of the files might reach a name outside.
 func (m memory) suspects(links changes.Links) bool {
-	for id, file := range links {
-		if m.suspect(id, file) {
+	for file := range links {
+		if !links.HasAllNames(file) && !m.Harmless[file] {
 			return true
 		}
 	}

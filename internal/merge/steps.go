@@ -51,15 +51,13 @@ func (b *planner) hasNamesOutside(ctx context.Context, name string) bool {
 	}
 	defer tree.Close()
 	if b.links == nil {
-		b.links = tree.Walk(ctx, changes.WalkOptions{
-			CountLinks: true,
-			Skip:       func(name string) bool { return path.Base(name) == ".git" || b.options.Closed[name] },
-		}).Links
+		closed := func(name string) bool { return path.Base(name) == ".git" || b.options.Closed[name] }
+		b.links = changes.LinksIn(tree.Walk(ctx, changes.WalkOptions{Skip: closed}))
 	}
 	cursor := tree.Cursor()
 	defer cursor.Close()
 	info, err := cursor.Stat(name)
-	return err != nil || b.links[info.ID()].Seen < info.Names
+	return err != nil || !b.links.HasAllNames(info.Linked())
 }
 
 func isOurs(e *entry) bool { return os.Geteuid() == 0 || int(e.Uid) == os.Geteuid() }

@@ -79,7 +79,7 @@ func (s *Scan) Finish(ctx context.Context) {
 }
 
 func (d *Dir) walk(ctx context.Context) *changes.Record {
-	options := changes.WalkOptions{CountLinks: true}
+	var options changes.WalkOptions
 	if skip := d.Skip; len(skip) > 0 {
 		options.Skip = func(path string) bool { return skip[path] }
 	}
