@@ -62,7 +62,7 @@ func survey(ctx context.Context, walk *scan.Scan) (found findings) {
 			}
 			return slices.DeleteFunc(entries, func(entry changes.Info) bool { return !entry.Mode.IsDir() })
 		}
-		dir.Tree.Walk(ctx, changes.WalkOptions{Skip: skipping(dir), Filter: note})
+		dir.Tree.Walk(ctx, changes.WalkOptions{Skip: skipping(dir), Keep: matters, Filter: note})
 	}
 	found.harmless = map[changes.Linked]bool{}
 	for _, f := range inOrder {
@@ -76,6 +76,10 @@ func survey(ctx context.Context, walk *scan.Scan) (found findings) {
 		}
 	}
 	return found
+}
+
+func matters(_ string, entry changes.Entry) bool {
+	return entry.Mode.IsDir() || entry.IsLinked() || strings.HasPrefix(entry.Name, stagedPrefix)
 }
 
 func skipping(dir *scan.Dir) func(string) bool {

@@ -6,7 +6,6 @@ package hardlinks
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/console"
@@ -85,8 +84,4 @@ func linksOf(walk *scan.Scan, record func(*scan.Dir) *changes.Record) changes.Li
 	return changes.LinksIn(records...)
 }
 
-func wasCutShort(walk *scan.Scan) bool {
-	return slices.ContainsFunc(walk.Dirs, func(dir *scan.Dir) bool {
-		return slices.ContainsFunc(dir.Before.Uncovered, func(left changes.LeftOut) bool { return left.Reason == changes.OutOfTime })
-	})
-}
+func wasCutShort(walk *scan.Scan) bool { return len(walk.Unfinished()) > 0 }

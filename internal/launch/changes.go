@@ -13,11 +13,8 @@ import (
 // beforeCommand is called once for a command, while the engine starts. The plan is final, and every
 // Before record is set. The command waits for it, and an error prevents the command.
 func (e *execution) beforeCommand(ctx context.Context, _ *plan.Plan, walk *scan.Scan) error {
-	// First, since it may replace files, and then makes the records again.
-	if err := hardlinks.Separate(ctx, walk, e.record.LinksDir(), e.console); err != nil {
-		return err
-	}
-	return nil
+	// This comes before all else, since it may replace files, and then makes the records again.
+	return hardlinks.Separate(ctx, walk, e.record.LinksDir(), e.console)
 }
 
 // afterCommand is called once the container is gone, by the launcher or by whoever finishes a killed

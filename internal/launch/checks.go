@@ -65,7 +65,7 @@ func (e *execution) starting(ctx context.Context, p *plan.Plan, c *checks, neede
 		}
 	}
 	if left := slices.Concat(c.walk.Unfinished(), c.search.Unfinished()); len(left) > 0 {
-		e.console.Say("%d directories could not be read in time, so undo does not cover them, and repositories there that no earlier run has found are only checked: %s",
+		e.console.Say("%d directories could not be read in time, so undo does not cover them, hard links there may be missed, and repositories there that no earlier run has found are only checked: %s",
 			len(left), console.Few(left))
 	}
 	if err := e.beforeCommand(ctx, p, c.walk); err != nil {

@@ -160,7 +160,7 @@ func (d *Dir) finish(ctx context.Context) {
 	options := changes.WalkOptions{Earlier: d.Before}
 	if len(d.unseen) > 0 {
 		options.Keep = func(dir string, entry changes.Entry) bool {
-			return !entry.Mode.IsRegular() || d.isRecent(entry.Stamp) || isMarker(entry.Name) || !d.unseen.Covers(dir)
+			return !entry.Mode.IsRegular() || d.isRecent(entry.Stamp) || isMarker(entry.Name) || entry.IsLinked() || !d.unseen.Covers(dir)
 		}
 	}
 	d.After = d.walk(ctx, options)
