@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// startBudget leaves room, within two seconds, for what is done with the record.
-	startBudget = 1400 * time.Millisecond
+	// startBudget leaves room, within two seconds, for what is done with the record, and for a sample of the rest.
+	startBudget = 1200 * time.Millisecond
 	// maxEntries bounds the memory that one directory takes at the start.
 	maxEntries = 250_000
 )
