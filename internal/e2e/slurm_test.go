@@ -270,5 +270,10 @@ func timeFollowsTimeout(w *lab.World) {
 			w.TB.Errorf("%+v gives %v", c, got)
 		}
 		w.Run("batch", "cancel").OK()
+		w.Run("batch", "resume", "--slurm-arg=--time=9").OK()
+		if got := queueOf(w, itsJobs, "%P,%l"); !slices.Equal(got, []string{"short,9:00"}) {
+			w.TB.Errorf("resuming %+v gives %v", c, got)
+		}
+		w.Run("batch", "cancel").OK()
 	}
 }
