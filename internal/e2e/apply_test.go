@@ -31,7 +31,7 @@ func TestFailedApplyChangesNothing(t *testing.T) {
 }
 
 func TestApplyMergesThreeWays(t *testing.T) {
-	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
+	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
 		const block = "a\nb\nc\nd\ne\nf\ng\nh\n"
 		w.StandIn()
 		w.Write("blocks", block+block)

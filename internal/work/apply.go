@@ -130,6 +130,12 @@ func (a Applier) merge(ctx context.Context, items []Item, sources []merge.Source
 	workspace := string(items[0].Origin.Workspace)
 	options, dismiss := a.MergeOptions(workspace)
 	defer dismiss()
+	options.Closed = changes.PathSet{}
+	for _, item := range items {
+		for _, path := range slices.Concat(item.Origin.Excluded, item.Origin.AutoRun) {
+			options.Closed[path] = true
+		}
+	}
 	merged, err := merge.Prepare(ctx, options, sources)
 	if err != nil {
 		return false, err
