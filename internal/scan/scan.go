@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// startBudget leaves room, within two seconds, for what is done with the record.
-	startBudget = 1400 * time.Millisecond
+	// startBudget leaves room, within two seconds, for what is done with the record, and for a sample of the rest.
+	startBudget = 1200 * time.Millisecond
 	// maxEntries bounds the memory that one directory takes at the start.
 	maxEntries = 250_000
 )
@@ -55,7 +55,8 @@ type Scan struct {
 	// Lost are the roots that Load could not open again.
 	Lost []error
 
-	walking sync.WaitGroup
+	walking  sync.WaitGroup
+	askClock bool
 }
 
 // Begin opens the roots, and starts to read them.
@@ -65,7 +66,7 @@ func Begin(ctx context.Context, roots []Root) (*Scan, error) { return begin(ctx,
 func Search(ctx context.Context, roots []Root) (*Scan, error) { return begin(ctx, roots, false) }
 
 func begin(ctx context.Context, roots []Root, askClock bool) (*Scan, error) {
-	s := &Scan{}
+	s := &Scan{askClock: askClock}
 	for _, root := range roots {
 		tree, err := changes.OpenTree(root.Path)
 		if err != nil {
@@ -74,17 +75,22 @@ func begin(ctx context.Context, roots []Root, askClock bool) (*Scan, error) {
 		}
 		s.Dirs = append(s.Dirs, &Dir{Root: root, Tree: tree})
 	}
+	s.Restart(ctx)
+	return s, nil
+}
+
+// Restart begins the Before records anew, for when the launcher itself has changed files. No walk may be under way.
+func (s *Scan) Restart(ctx context.Context) {
 	for _, dir := range s.Dirs {
 		s.walking.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, startBudget)
 			defer cancel()
 			dir.setBefore(dir.walk(ctx, changes.WalkOptions{MaxEntries: maxEntries}))
-			if askClock {
+			if s.askClock {
 				dir.since = dir.now()
 			}
 		})
 	}
-	return s, nil
 }
 
 // Wait returns once every Before is set. Only then may the command start.
@@ -168,7 +174,7 @@ func (d *Dir) finish(ctx context.Context) {
 	options := changes.WalkOptions{Earlier: d.Before}
 	if len(d.unseen) > 0 {
 		options.Keep = func(dir string, entry changes.Entry) bool {
-			return !entry.Mode.IsRegular() || d.isRecent(entry.Stamp) || isMarker(entry.Name) || !d.unseen.Covers(dir)
+			return !entry.Mode.IsRegular() || d.isRecent(entry.Stamp) || isMarker(entry.Name) || entry.IsLinked() || !d.unseen.Covers(dir)
 		}
 	}
 	d.After = d.walk(ctx, options)
