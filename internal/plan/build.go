@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/autorun"
 	"github.com/agent-container/agent-container/internal/hostgit"
