@@ -19,6 +19,7 @@ import (
 	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/hostgit"
+	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/scan"
 )
@@ -56,7 +57,10 @@ func End(ending Ending) (report string) {
 		_ = os.Remove(place.own(beforeSuffix))
 		return "this run cannot be undone: " + explain(err, run)
 	}
-	_ = os.Rename(place.own(beforeSuffix), place.shared(lastName)) // else pruning removes it
+	if paths.Exists(place.own(beforeSuffix)) {
+		_ = os.Remove(place.shared(lastName))                          // ext4 writes a file out when it is renamed over another
+		_ = os.Rename(place.own(beforeSuffix), place.shared(lastName)) // else pruning removes it
+	}
 	run.InPlace = &last.Summary
 	prune(storeOf(run), place)
 	return last.Report
