@@ -38,11 +38,12 @@ func (b *Batch) status(ctx context.Context, locked func(context.Context, func() 
 		if !isLive && (results[i].State == Running || results[i].State == Pending) {
 			results[i] = b.result(i) // it may have ended since it was read
 		}
-		if isLive {
+		switch {
+		case isLive:
 			results[i].showLive(a, place)
-		} else if results[i].State == Pending {
+		case results[i].State == Pending:
 			results[i].State = NotRun
-		} else if results[i].isUnsettled() {
+		case results[i].isUnsettled():
 			unsettled = append(unsettled, i)
 		}
 	}
@@ -118,7 +119,8 @@ func (b *Batch) settleAll(ctx context.Context, a attempt, indexes []int, results
 		if result.State == Running {
 			b.settle(ctx, i, result)
 		}
-		if ending := endings[result.Job]; ending != "" {
+		// A task that failed may be older than its job's ending. Only the kernel's kill for memory spares the launcher.
+		if ending := endings[result.Job]; ending == slurm.OutOfMemory || ending != "" && result.State == Killed {
 			result.State, result.Error = Killed, string(ending)
 		}
 		// Accounting can lag behind the queue.

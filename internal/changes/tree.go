@@ -23,7 +23,8 @@ type Info struct {
 	Entry
 	UID, GID int
 	// Used is Size without the holes.
-	Used int64
+	Used   int64
+	Device uint64
 }
 
 // ErrNotFile means that a path is neither a regular file nor a symbolic link.
@@ -154,9 +155,11 @@ func infoOf(name string, stat *unix.Stat_t) Info {
 	default:
 		mode |= fs.ModeIrregular
 	}
+	stamp := Stamp{Mode: mode, Size: stat.Size, Inode: stat.Ino, Mtime: stat.Mtim.Nano(), Ctime: stat.Ctim.Nano()}
 	return Info{
-		Entry: Entry{Name: name, Stamp: Stamp{Mode: mode, Size: stat.Size, Inode: stat.Ino, Mtime: stat.Mtim.Nano(), Ctime: stat.Ctim.Nano()}},
+		Entry: Entry{Name: name, Stamp: stamp, Names: uint32(stat.Nlink)},
 		UID:   int(stat.Uid), GID: int(stat.Gid), Used: min(stat.Size, stat.Blocks*512),
+		Device: uint64(stat.Dev), //nolint:unconvert // the type differs between systems
 	}
 }
 

@@ -4,6 +4,7 @@ package changes
 
 import (
 	"io/fs"
+	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,3 +16,6 @@ func openBelow(int, string) (fd int, opened bool) { return 0, false }
 func chmodAt(dir int, name string, mode fs.FileMode) error {
 	return unix.Fchmodat(dir, name, uint32(mode.Perm()), unix.AT_SYMLINK_NOFOLLOW)
 }
+
+// CopyAttributes does nothing here.
+func CopyAttributes(_, _ *os.File) error { return nil }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/hardlinks"
 	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/runs"
@@ -69,8 +70,12 @@ func (e *execution) starting(ctx context.Context, p *plan.Plan, c *checks, neede
 		}
 	}
 	if left := slices.Concat(c.walk.Unfinished(), c.search.Unfinished()); len(left) > 0 {
-		e.console.Say("%d directories could not be read in time, so undo does not cover them, and repositories there that no earlier run has found are only checked: %s",
+		e.console.Say("%d directories could not be read in time, so undo does not cover them, hard links there may be missed, and repositories there that no earlier run has found are only checked: %s",
 			len(left), console.Few(left))
+	}
+	// This comes first, since it may replace files, and then makes the records again.
+	if err := hardlinks.Separate(ctx, c.walk, e.record.LinksDir(), e.console); err != nil {
+		return err
 	}
 	rules := p.Checks
 	rules.Unchecked = append(slices.Clip(rules.Unchecked), needed.Scratch)
@@ -106,5 +111,5 @@ func finishChecks(ctx context.Context, record *runs.Run, git hostgit.Git, walk *
 		return nil
 	}
 	found := checks.End()
-	return append(found.Messages(), endUndo(record, git, walk, found)...)
+	return slices.Concat(found.Messages(), hardlinks.Review(walk, record.LinksDir()), endUndo(record, git, walk, found))
 }
