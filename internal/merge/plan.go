@@ -36,6 +36,8 @@ type Options struct {
 	Programs host.Programs
 	// Closed are paths in the workspace that must not change through a hard link.
 	Closed changes.PathSet
+	// Detach gives each changed file an inode of its own, even if all its other names are in the workspace.
+	Detach bool
 	// JournalDir is out of the agent's reach, and holds nothing else. It exists only while it is needed.
 	JournalDir string
 	// OnJournal, if set, is called once the journal exists, before anything in the workspace is written.

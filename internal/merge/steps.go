@@ -30,7 +30,7 @@ func (b *planner) chooseAction(ctx context.Context, s *step, e *entry) {
 		s.New = s.Old
 	case s.New == nil:
 		s.Action = removeFile
-	case isLink(s.Old), isLink(s.New), s.linked && b.hasNamesOutside(ctx, s.Path):
+	case isLink(s.Old), isLink(s.New), s.linked && (b.options.Detach || b.hasNamesOutside(ctx, s.Path)):
 		s.Action = replace
 	case s.Old.Hash == s.New.Hash:
 		s.Action = changeMode

@@ -45,7 +45,6 @@ func (r Restorer) Undo(ctx context.Context, run *runs.Run, only []string) error 
 	for _, p := range whole {
 		r.Programs = r.Programs.Without([]string{p.Root.Path})
 	}
-	r.Ignored = true
 	u := &undoing{Restorer: r, run: run, only: only, room: limits.project}
 	defer u.close()
 	if err := u.prepare(ctx, whole); err != nil {

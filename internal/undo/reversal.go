@@ -203,13 +203,13 @@ func (hasher) Store(mode fs.FileMode, content io.Reader) (*changes.Version, erro
 func (r *reversal) plan(ctx context.Context) error {
 	options, dismiss := r.undoing.MergeOptions(r.Root.Path)
 	options.DirMode, r.dismiss = r.modeOfNew, dismiss
+	options.Detach = true // the run may have linked two files together
 	r.unlockDirs()
 	for {
 		var list []changes.Change
 		for _, step := range r.steps {
 			if step.Before.isFile() || step.After.isFile() {
-				// Ignored has merge replace a file with other names, since the run may have linked two files together.
-				list = append(list, changes.Change{Path: step.Path, Before: step.Before.version(), After: step.After.version(), Ignored: true})
+				list = append(list, changes.Change{Path: step.Path, Before: step.Before.version(), After: step.After.version()})
 			}
 		}
 		set, err := r.undoing.gatherer.setOf(list)
