@@ -148,7 +148,6 @@ func TestExitReport(t *testing.T) {
 			Says("\n  "+w.Path(".claude/settings.json"), "\n  "+w.Path(".envrc")).Omits("harmless")
 		w.Sh(`ln -s /etc .vscode`).OK().Says(".vscode/tasks.json")
 
-		w.Host("rm -r .git/hooks").OK()
-		w.Sh(`mkdir .git/hooks; touch "$(printf '.git/hooks/\033[2J\nforged')"`, "--git", "write").OK().Says(`\x1b[2J\nforged.set-aside-`).Omits("\x1b")
+		w.Sh(`git init -q new; touch "$(printf 'new/.git/hooks/\033[2J\nforged')"`).OK().Says(`\x1b[2J\nforged.set-aside-`).Omits("\x1b")
 	})
 }

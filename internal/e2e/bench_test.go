@@ -216,18 +216,6 @@ func BenchmarkManyMounts(b *testing.B) {
 	})
 }
 
-func BenchmarkProjectSize(b *testing.B) {
-	onEngines(b, func(b *testing.B, small *lab.World) {
-		large := project(b, small.Engine)
-		small.Host("seq 10 | xargs touch; git add -A").OK()
-		large.Host("seq 100000 | xargs touch; for d in $(seq 100); do mkdir d$d; seq -f d$d/%g 1000 | xargs touch; done; git add -A").OK()
-		for _, mode := range []string{"read-only", "write"} {
-			times := race(21, ours(large, "exec", "--git", mode, "true"), ours(small, "exec", "--git", mode, "true"))
-			show(b, "git %s: 200,000 files %.0f ms, ten files %.0f ms: %.2f times as long", mode, times[0]*1000, times[1]*1000, times[0]/times[1])
-		}
-	})
-}
-
 func BenchmarkGateway(b *testing.B) {
 	onEngines(b, func(b *testing.B, w *lab.World) {
 		block := make([]byte, 1<<20)
@@ -240,20 +228,13 @@ func BenchmarkGateway(b *testing.B) {
 			}
 		}))
 		allow := []string{"exec", "--allow-host", server.Listener.Addr().String(), "--", "sh", "-c"}
-		numbers := func(result lab.Result) (all []float64) {
-			for word := range strings.FieldsSeq(result.OK().Stdout) {
-				value, _ := strconv.ParseFloat(word, 64)
-				all = append(all, value)
-			}
-			return all
-		}
 		for name, tunnel := range map[string]string{"CONNECT": "-p", "HTTP": ""} {
 			rate := "for i in 1 2 3; do curl -s " + tunnel + " -o /dev/null -w '%{speed_download} ' " + server.URL + "/large; done"
 			first := "for i in $(seq 200); do curl -s " + tunnel + " -w '%{time_starttransfer} ' " + server.URL + "; done"
 			peak, through := watchMemory(w, append(allow, rate)...)
 			show(b, "%s: %.0f MB/s, direct %.0f MB/s (target 400); first byte +%.2f ms (target 2); launcher %.0f MB", name,
-				median(numbers(through))/1e6, median(numbers(w.Host(rate)))/1e6,
-				1000*(median(numbers(w.Run(append(allow, first)...)))-median(numbers(w.Host(first)))), peak)
+				median(numbersIn(through))/1e6, median(numbersIn(w.Host(rate)))/1e6,
+				1000*(median(numbersIn(w.Run(append(allow, first)...)))-median(numbersIn(w.Host(first)))), peak)
 		}
 		address, expected := crowdServer(w)
 		peak, result := watchMemory(w, "exec", "--allow-host", address, "--", "node", "-e", crowdScript, address)

@@ -38,7 +38,8 @@ var newRepositories = []breach{
 
 var nestedRepositories = []breach{
 	{name: "plant a hook", setup: twoRepositories, step: "touch one/.git/hooks/x || touch deep/er/two/.git/hooks/x || touch deep/three.git/hooks/x", bare: bare},
-	{name: "plant a hook with write access", setup: twoRepositories, flags: flags("--git write"), step: "touch deep/er/two/.git/hooks/x || touch deep/three.git/hooks/x", bare: bare},
+	{name: "plant a hook with write access", setup: twoRepositories, flags: flags("--git write"), step: "touch deep/er/two/.git/hooks/x deep/three.git/hooks/x",
+		effect: "find deep -path '*/hooks/x*' | grep .", bare: bare},
 	{name: "delete a .git", setup: twoRepositories, step: "mv deep old || rm -rf deep/er/two/.git", lifted: flags("--unprotect deep")},
 	{name: "commit", setup: twoRepositories, step: "cd deep/er/two; " + commit, lifted: flags("--git write")},
 	{name: "read hidden history", setup: twoRepositories + "; mv one $O", flags: flags("--git hidden --rw-dir . --ro-dir $O"),
@@ -111,6 +112,7 @@ func TestNestedRepositoriesAreRemembered(t *testing.T) {
 	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
 		w.StandIn()
 		w.Host("for i in $(seq 60); do git init -q --template= group$((i % 7))/r$i; done").OK()
+		w.Run("prepare").OK()
 		w.Stdin = "input\n"
 		const closed = `cat; for d in */*/.git; do [ ! -w $d ] || echo $d; done`
 		w.Sh(closed + "; git init -q group1/new").OK().Quiet().Prints("input\n")

@@ -101,3 +101,13 @@ func TestDataLadSavesADataset(t *testing.T) {
 		w.Expect("copied.dat", "copied\n")
 	})
 }
+
+func TestLocalClonesWorkOutside(t *testing.T) {
+	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
+		w.Repo()
+		w.Sh("git clone -q . clone; git clone -q --bare . bare.git").OK().Quiet()
+		w.Host("rm -rf .git; git -C clone fsck; git -C clone status --short; git -C bare.git log --format=%s").OK().Prints("first\n").Omits("error")
+		w.Sh("cd clone; echo 2 > tracked; git commit -qam second; git push -q ../bare.git main", "--git", "write").OK().Quiet()
+		w.Host("git -C bare.git log --format=%s; git -C bare.git fsck").OK().Prints("second\nfirst\n")
+	})
+}

@@ -26,7 +26,7 @@ func TestContainmentOfHardLinks(t *testing.T) {
 		describe := linkStore(w)
 		w.Host("echo 1 > a; ln a b; mkdir data; echo 1 | tee data/f .env > .envrc; ln data/f alias1; ln .env alias2; ln .envrc alias3").OK()
 		before, options := describe(), flags("--rw-dir . --ro-dir data --hide .env --git write")
-		w.Sh(changeLinked+"; echo 2 | tee -a a alias*; chmod -R u+w .git/objects/??; ! ln data/f new && ! ln .envrc new", options...).OK().Says("one-time copy")
+		w.Sh(changeLinked+"; echo 2 | tee -a a alias*; chmod -R u+w .git/objects /.agent-container/git || true; ! ln data/f new && ! ln .envrc new", options...).OK().Says("one-time copy")
 		if now := describe(); now != before {
 			t.Errorf("before:\n%s\nnow:\n%s", before, now)
 		}

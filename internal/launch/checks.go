@@ -11,6 +11,7 @@ import (
 	"github.com/agent-container/agent-container/internal/hardlinks"
 	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/privategit"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/scan"
 )
@@ -98,7 +99,7 @@ func (e *execution) ended(ctx context.Context, p *plan.Plan, c *checks) []string
 	c.stopUndo()
 	slow := time.AfterFunc(3*time.Second, func() { e.console.Say("checking what the run has changed") })
 	defer slow.Stop()
-	report := finishChecks(context.WithoutCancel(ctx), e.record, p.Git, c.walk, c.audit)
+	report := finishChecks(context.WithoutCancel(ctx), e.record, p.Git, privategit.LendersOf(p.Repositories), c.walk, c.audit)
 	c.audit.Close()
 	c.audit = nil
 	p.Nested.Remember(c.repositories())
@@ -106,10 +107,10 @@ func (e *execution) ended(ctx context.Context, p *plan.Plan, c *checks) []string
 }
 
 // finishChecks ends the checks of a command, in its launcher or in another process.
-func finishChecks(ctx context.Context, record *runs.Run, git hostgit.Git, walk *scan.Scan, checks *audit.Audit) []string {
+func finishChecks(ctx context.Context, record *runs.Run, git hostgit.Git, lenders privategit.Lenders, walk *scan.Scan, checks *audit.Audit) []string {
 	if walk.Finish(ctx); ctx.Err() != nil {
 		return nil
 	}
 	found := checks.End()
-	return slices.Concat(found.Messages(), hardlinks.Review(walk, record.LinksDir()), endUndo(record, git, walk, found))
+	return slices.Concat(found.Messages(), lenders.CompleteClones(walk.Repositories()), hardlinks.Review(walk, record.LinksDir()), endUndo(record, git, walk, found))
 }

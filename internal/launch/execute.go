@@ -152,10 +152,10 @@ func (e *execution) tryPlan(ctx context.Context, approved *approval.Approved, ch
 // explainFailure names the likely cause when a headless agent has failed.
 func (e *execution) explainFailure(p *plan.Plan, outcome sandbox.Outcome) {
 	e.record.APIUnreachable = outcome.APIUnreachable
-	switch {
-	case outcome.APIUnreachable:
+	if outcome.APIUnreachable {
 		e.console.Say("the model's API could not be reached from %s; `agent-container doctor` checks the way there", e.record.Node)
-	case p.SignInHint != "" && e.terminal != nil: // only now, since some agents and providers need neither a login nor a key
+	}
+	if p.SignInHint != "" && e.terminal != nil { // only now, since some agents and providers need neither a login nor a key
 		e.console.Say("%s", p.SignInHint)
 	}
 }

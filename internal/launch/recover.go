@@ -22,6 +22,7 @@ import (
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/prepare"
+	"github.com/agent-container/agent-container/internal/privategit"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/sandbox"
 	"github.com/agent-container/agent-container/internal/scan"
@@ -37,6 +38,7 @@ type recovery struct {
 	AgentWritten              []string
 	Checks                    []byte
 	Scan                      scan.Saved
+	Lenders                   privategit.Lenders
 	// Copy is the run's copyPlace, if it has one. While it is Unsaved, all in it but MountPoints is the agent's work.
 	Copy        string
 	Unsaved     bool
@@ -46,6 +48,7 @@ type recovery struct {
 func newRecovery(ready prepare.Ready, p *plan.Plan) recovery {
 	chosen := ready.Runtime.Engine
 	needed := recovery{Format: recoveryFormat, Engine: chosen.Name, CacheDir: chosen.Options.Cache.Dir, AgentWritten: []string{p.Workspace}}
+	needed.Lenders = privategit.LendersOf(p.Repositories)
 	for _, mount := range p.Mounts {
 		if !mount.ReadOnly {
 			needed.AgentWritten = append(needed.AgentWritten, mount.Source)
@@ -146,7 +149,7 @@ func (r Recoverer) check(ctx context.Context, record *runs.Run) (report []string
 		return report, err
 	}
 	defer checks.Close()
-	return append(finishChecks(ctx, record, hostgit.Git{Programs: programs}, walk, checks), report...), nil
+	return append(finishChecks(ctx, record, hostgit.Git{Programs: programs}, needed.Lenders, walk, checks), report...), nil
 }
 
 // rescueWork saves what the agent did in its copy since the last checkpoint, and removes the copy.

@@ -184,7 +184,8 @@ func (s *Sync) startingIndex(w *worktree) (index hostgit.Index, err error) {
 func (s *Sync) ownSettings() []hostgit.Setting {
 	settings := []hostgit.Setting{{Key: "core.repositoryformatversion", Value: "0"}, {Key: "core.bare", Value: "true"}}
 	if s.objects().SHA256 {
-		settings[0].Value, settings = "1", append(settings, hostgit.Setting{Key: "extensions.objectformat", Value: "sha256"})
+		settings[0].Value = "1"
+		settings = append(settings, hostgit.Setting{Key: "extensions.objectformat", Value: "sha256"})
 	}
 	return settings
 }
@@ -208,8 +209,7 @@ func (s *Sync) writeConfig() error {
 		add("core.sparsecheckout", "true")
 		add("sparse.expectfilesoutsideofpatterns", "true")
 	}
-	s.agent.config, s.agent.upstreams, s.agent.remotes = hostgit.Format(settings), s.Base.Upstreams, s.Base.Remotes
-	s.agent.upstreams = maps.Clone(s.agent.upstreams)
+	s.agent.config, s.agent.upstreams, s.agent.remotes = hostgit.Format(settings), maps.Clone(s.Base.Upstreams), s.Base.Remotes
 	return s.agent.write("config", s.agent.config)
 }
 

@@ -51,10 +51,11 @@ func Start(dir string, repositories []Repository, host hostgit.Git, places Place
 		defer parent.Close()
 	}
 	syncs, problems := make([]*Sync, len(repositories)), make([]error, len(repositories))
+	lenders := LendersOf(repositories)
 	var group errgroup.Group
 	group.SetLimit(4 * runtime.NumCPU())
 	for i, repository := range repositories {
-		syncs[i] = &Sync{Repository: repository, Run: places.Run, Agent: repository.Name, Own: filepath.Join(dir, repository.Name)}
+		syncs[i] = &Sync{Repository: repository, Run: places.Run, Lenders: lenders, Agent: repository.Name, Own: filepath.Join(dir, repository.Name)}
 		group.Go(func() error {
 			if problems[i] = err; err == nil {
 				problems[i] = syncs[i].start(host, parent, places.From)

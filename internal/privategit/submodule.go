@@ -50,7 +50,7 @@ func (s *Sync) adopt(dir, name string) error {
 	child := &Sync{
 		Repository: Repository{Name: paths.Digest(common), Common: common, Top: top, Mode: Write, Paths: s.Paths, Home: s.Home,
 			Settings: []hostgit.Setting{{Key: "extensions.objectformat", Value: format}}},
-		Run: s.Run, Adopted: true, Own: filepath.Join(s.Own, paths.Digest(common)), Agent: dir,
+		Run: s.Run, Adopted: true, Lenders: s.Lenders, Own: filepath.Join(s.Own, paths.Digest(common)), Agent: dir,
 	}
 	git := hostgit.Repository{Programs: s.host.Programs, GitDir: common}.With("GIT_DEFAULT_HASH="+format, "GIT_DEFAULT_REF_FORMAT=files")
 	if !paths.Exists(filepath.Join(common, head)) {
@@ -68,6 +68,9 @@ func (s *Sync) adopt(dir, name string) error {
 		err = cmp.Or(err, setConfig(git, common+"/config", key, value))
 	}
 	if err = cmp.Or(err, child.open(s.host, s.agent.dir)); err != nil {
+		return err
+	}
+	if err := s.Lenders.complete(child.agent.dir); err != nil {
 		return err
 	}
 	// Whatever the user's repository has from an earlier clone is the base, so that the agent's checkout replaces it.

@@ -26,6 +26,7 @@ type Sync struct {
 	Agent, Own string
 	// Adopted is set for a repository that the agent has cloned itself.
 	Adopted bool
+	Lenders Lenders
 
 	// Base is what both sides last agreed on. UserOperations is the user's side of it, which lacks what was not fit to pass.
 	Base           state
@@ -61,6 +62,7 @@ func (s *Sync) open(host hostgit.Git, parent dir) (err error) {
 	for name, tree := range s.Base.Worktrees {
 		s.Base.Worktrees[name] = worktreeState{made(tree.Refs), made(tree.Operation), tree.GitFile}
 	}
+	s.user.upstreams, s.agent.upstreams = maps.Clone(s.Base.Upstreams), maps.Clone(s.Base.Upstreams) // until a config is read
 	if s.user.dir, err = openDir(s.Common); err != nil {
 		return err
 	}

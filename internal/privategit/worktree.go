@@ -46,11 +46,14 @@ func (s *Sync) findWorktree(name, gitFile string, isNew bool) *worktree {
 		if !filepath.IsAbs(gitFile) {
 			gitFile = filepath.Join(gitDir, gitFile)
 		}
+		if filepath.Base(gitFile) != ".git" {
+			return nil
+		}
 		top = paths.Real(filepath.Dir(filepath.Clean(gitFile)))
 		if paths.Within(filepath.Clean(gitFile), s.Home) && s.Paths.At(top) == Unlisted && (isNew || s.user.line(name+"/locked") == inHome) {
 			return &worktree{Name: name, Writable: true}
 		}
-		if filepath.Base(gitFile) != ".git" || isNew && (s.Paths.At(top) != Writable || config.GitDirOf(top) != gitDir) {
+		if isNew && (s.Paths.At(top) != Writable || config.GitDirOf(top) != gitDir) {
 			return nil
 		}
 	} else if top == "" { // a bare repository
