@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/alecthomas/kong"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/console"
@@ -93,8 +95,15 @@ func dispatch(ctx context.Context, args []string, con console.Console) (int, err
 	if a.dirs, err = config.FindDirs(); err != nil {
 		return 0, err
 	}
-	a.host = engine.InspectHost(a.dirs)
-	if a.catalog, err = vendors.Load(a.dirs.Config); err != nil {
+	// Each of the three takes a millisecond of every start.
+	var beside errgroup.Group
+	beside.Go(func() (err error) {
+		a.catalog, err = vendors.Load(a.dirs.Config)
+		return err
+	})
+	beside.Go(func() error { a.host = engine.InspectHost(a.dirs); return nil })
+	parser, err := newParser(a.grammar, con)
+	if err = cmp.Or(beside.Wait(), err); err != nil {
 		return 0, err
 	}
 	if vendor := a.catalog.Find(filepath.Base(args[0])); vendor != nil {
@@ -108,10 +117,6 @@ func dispatch(ctx context.Context, args []string, con console.Console) (int, err
 	}
 	if len(own) > 0 && own[0] == "help" {
 		own = slices.Concat(own[1:], []string{"--help"})
-	}
-	parser, err := newParser(a.grammar, con)
-	if err != nil {
-		return 0, err
 	}
 	parsed, err := parser.Parse(own)
 	switch {

@@ -102,6 +102,6 @@ func (p Programs) Watch(argv ...string) (dismiss func(), err error) {
 	}
 	return func() {
 		_, _ = io.WriteString(lifeline, "\n")
-		_ = cmd.Wait()
+		go func() { _ = cmd.Wait() }()
 	}, nil
 }

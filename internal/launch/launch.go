@@ -99,6 +99,7 @@ func Run(ctx context.Context, ready prepare.Ready, record *runs.Run, terminal *c
 	defer record.KeepAlive()()
 
 	e := &execution{ready: ready, record: record, terminal: terminal, console: con, watchdog: &watchdog{runtime: ready.Runtime, record: record}}
+	defer ready.Runtime.Wait()
 	defer e.watchdog.dismiss()
 	err := e.run(ctx)
 	status, report := runs.Exited, e.report

@@ -136,8 +136,8 @@ func refuseGitWrites() (out additions) {
 	out.generate("bin/git", readOnlyGit)
 	out.searchFirst("PATH", insideFiles+"/bin")
 	// Some agents run each command in a login shell, whose profile resets PATH.
-	out.generate("git/bash-env", `case ":$PATH:" in *:`+insideFiles+`/bin:*) ;; *) PATH=`+insideFiles+"/bin:$PATH ;; esac\n")
-	out.set("BASH_ENV", literal(insideFiles+"/git/bash-env"))
+	out.generate("bash-env", `case ":$PATH:" in *:`+insideFiles+`/bin:*) ;; *) PATH=`+insideFiles+"/bin:$PATH ;; esac\n")
+	out.set("BASH_ENV", literal(insideFiles+"/bash-env"))
 	return out
 }
 

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"maps"
 	"path/filepath"
 	"slices"
 
@@ -144,7 +143,7 @@ func (g *gitPlanner) showPrivate(repo repository, made privategit.Repository, se
 	}
 	made.Settings, made.Hooks = g.carriedSettings(repo, settings, own, made.Mode != privategit.ReadOnly)
 	g.out.rules = append(g.out.rules, rule{
-		path: repo.common, effect: private, source: filepath.Join(gitSource, privategit.AgentDir(made.Name)), reason: reasons[made.Mode],
+		path: repo.common, effect: private, source: filepath.Join(gitSource, made.Name), reason: reasons[made.Mode],
 	})
 	for _, store := range privategit.Stores {
 		source := g.links.Real(filepath.Join(repo.common, store))
@@ -191,19 +190,17 @@ func (g *gitPlanner) showReadOnly(repo repository, made privategit.Repository) e
 	return err
 }
 
-// finish completes the repositories once the mounts are known, and closes the refs of those that take no commit.
+// finish completes the repositories once the mounts are known.
 func (p privateGit) finish(mounts mountsByTarget, home agentHome) []privategit.Repository {
 	if len(p.repositories) == 0 {
 		return nil
 	}
-	access, isReadOnly := privategit.Paths{}, map[string]bool{}
+	access := privategit.Paths{}
 	for i := range p.repositories {
 		repo := &p.repositories[i]
 		repo.Paths, repo.Home = access, home.inside
-		isReadOnly[filepath.Join(gitSource, privategit.AgentDir(repo.Name))] = repo.Mode == privategit.ReadOnly
 	}
-	for _, target := range slices.Collect(maps.Keys(mounts)) {
-		mount := mounts[target]
+	for target, mount := range mounts {
 		if filepath.IsAbs(mount.Source) {
 			access[mount.Source] = max(access[mount.Source], privategit.Readable)
 			if !mount.ReadOnly {
@@ -212,9 +209,6 @@ func (p privateGit) finish(mounts mountsByTarget, home agentHome) []privategit.R
 		}
 		if parent, found := mounts.enclosing(target); found && filepath.IsAbs(parent.Source) && shownAt(parent, target) != mount.Source {
 			access[shownAt(parent, target)] = cmp.Or(access[shownAt(parent, target)], privategit.Hidden)
-		}
-		if isReadOnly[mount.Source] && !mount.ReadOnly {
-			mounts[target+"/refs"] = backend.Mount{Source: mount.Source + "/refs", Target: target + "/refs", ReadOnly: true, Reason: "git read-only"}
 		}
 	}
 	return p.repositories

@@ -123,6 +123,7 @@ func (f Fetcher) setUp(ctx context.Context, step plan.Step, assets spec.Assets) 
 		return err
 	}
 	var said console.Tail
+	defer f.runtime.Wait()
 	outcome, err := f.runtime.Run(ctx, p, assets, sandbox.Attachment{Streams: console.Console{Out: &said, Err: &said}})
 	if err != nil {
 		return err

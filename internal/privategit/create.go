@@ -84,7 +84,7 @@ func writeState(d dir, now state) error {
 			return err
 		}
 	}
-	return cmp.Or(d.MkdirAll(branches, 0o777), d.MkdirAll("refs/tags", 0o777), writeRefs(d, refs))
+	return cmp.Or(d.MkdirAll("refs", 0o777), writeRefs(d, refs))
 }
 
 // createWorktree writes a work tree's own files. One that the agent cannot use gets only what keeps its branch from being checked out twice.
@@ -230,7 +230,7 @@ func (s *Sync) copyInfo() error {
 
 // copyHooks leaves links as they are, so that they lead only to what the sandbox shows.
 func (s *Sync) copyHooks() error {
-	if err := s.agent.Mkdir("hooks", 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := s.agent.MkdirAll("hooks", 0o777); err != nil {
 		return err
 	}
 	hooks, err := openDir(s.Hooks)

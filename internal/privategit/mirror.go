@@ -58,6 +58,8 @@ func (s *Sync) mirror() error {
 			return errBusy
 		}
 	}
+	s.setRefsWritable(true)
+	defer s.setRefsWritable(false)
 	problems := []error{s.mirrorRefs(".", s.Base.Refs, theirs.Refs), s.mirrorStashes(theirs), s.mirrorUpstreams(theirs), s.mirrorWorktrees(theirs)}
 	for name, index := range next {
 		problems = append(problems, s.mirrorIndex(s.Worktrees[name], index, indexes[name]))

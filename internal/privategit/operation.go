@@ -10,7 +10,7 @@ import (
 	"github.com/agent-container/agent-container/internal/textfile"
 )
 
-// The files and directories in which git keeps an unfinished operation. The first three are directories.
+// The files and directories in which git keeps an unfinished operation.
 var operationNames = []string{"rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD", "MERGE_MODE", "MERGE_MSG", "SQUASH_MSG"}
 
 // readOperation returns each file's content behind a mark, so that an empty file has a value too.
@@ -53,12 +53,12 @@ func writeOperation(d dir, worktree string, from, to values) error {
 	for _, name := range differing(from, to) {
 		if content, exists := strings.CutPrefix(to[name], present); !exists {
 			_ = d.Remove(path.Join(worktree, name))
+			if parent := path.Dir(name); parent != "." {
+				_ = d.Remove(path.Join(worktree, parent)) // once it is empty
+			}
 		} else if err := d.write(path.Join(worktree, name), content); err != nil {
 			return err
 		}
-	}
-	for _, name := range operationNames[:3] {
-		_ = d.Remove(path.Join(worktree, name)) // if it is empty
 	}
 	return nil
 }

@@ -34,19 +34,12 @@ type Session struct {
 	stop, stopped chan struct{}
 }
 
-const (
-	// agentDirs holds, in a session's directory, the repositories that are mounted.
-	agentDirs   = "repositories"
-	sessionFile = "session"
-)
+const sessionFile = "session"
 
-// AgentDir is the directory to mount for a repository, in a session's directory.
-func AgentDir(name string) string { return filepath.Join(agentDirs, name) }
-
-// Start fills the repositories in dir, whose AgentDirs exist, and keeps them in step until Finish. It returns a warning for each that it could not fill.
+// Start fills the repositories in dir, where each has a directory of its name, and keeps them in step until Finish. It returns a warning for each that it could not fill.
 func Start(dir string, repositories []Repository, host hostgit.Git, places Places) (session *Session, warnings []string) {
 	session = &Session{Places: places, dir: dir, stop: make(chan struct{}), stopped: make(chan struct{})}
-	parent, err := openDir(filepath.Join(dir, agentDirs))
+	parent, err := openDir(dir)
 	if err == nil {
 		defer parent.Close()
 	}
@@ -55,7 +48,7 @@ func Start(dir string, repositories []Repository, host hostgit.Git, places Place
 	var group errgroup.Group
 	group.SetLimit(4 * runtime.NumCPU())
 	for i, repository := range repositories {
-		syncs[i] = &Sync{Repository: repository, Run: places.Run, Lenders: lenders, Agent: repository.Name, Own: filepath.Join(dir, repository.Name)}
+		syncs[i] = &Sync{Repository: repository, Run: places.Run, Lenders: lenders, Agent: repository.Name, Own: filepath.Join(dir, repository.Name+".own")}
 		group.Go(func() error {
 			if problems[i] = err; err == nil {
 				problems[i] = syncs[i].start(host, parent, places.From)
@@ -88,6 +81,7 @@ func (s *Sync) start(host hostgit.Git, parent dir, from string) error {
 		from = filepath.Join(from, s.Name)
 	}
 	err := s.create(from)
+	s.setRefsWritable(false)
 	for name, tree := range s.Base.Worktrees {
 		s.UserOperations[name] = tree.Operation
 	}
@@ -157,7 +151,7 @@ func Recover(dir string, host hostgit.Git) (report []string) {
 	}
 	defer file.Close()
 	s := &Session{dir: dir}
-	parent, err := openDir(filepath.Join(dir, agentDirs))
+	parent, err := openDir(dir)
 	if err == nil {
 		defer parent.Close()
 		err = gob.NewDecoder(bufio.NewReader(file)).Decode(s)

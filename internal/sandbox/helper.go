@@ -23,6 +23,7 @@ func (r *Runtime) RunHelperWith(ctx context.Context, start backend.Starter, imag
 	if err != nil {
 		return "", err
 	}
+	defer r.Wait()
 	var said console.Tail
 	outcome, err := r.runSession(ctx, &session.Session{Plan: p, Start: start, Streams: console.Console{Out: &said, Err: &said}}, spec.Assets{Image: image}, nil, privategit.Places{})
 	switch {

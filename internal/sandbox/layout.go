@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/agent-container/agent-container/internal/plan"
-	"github.com/agent-container/agent-container/internal/privategit"
 )
 
 // makePrivate creates dir, and closes it to others. It keeps setgid, which group quotas rely on.
@@ -33,7 +32,7 @@ func (r *Runtime) layOut(p *plan.Plan, prepared plan.Prepared, run *scratch) err
 		return r.ExplainScratch(err)
 	}
 	for _, repository := range p.Repositories { // they are filled while the engine starts
-		if err := os.MkdirAll(filepath.Join(plan.GitDir(prepared.Scratch), privategit.AgentDir(repository.Name), "refs"), 0o700); err != nil {
+		if err := os.MkdirAll(filepath.Join(plan.GitDir(prepared.Scratch), repository.Name), 0o700); err != nil {
 			return r.ExplainScratch(err)
 		}
 	}

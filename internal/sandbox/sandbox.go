@@ -29,6 +29,8 @@ type Runtime struct {
 	Guest string
 
 	config *config.Config
+	// removals are the scratch directories that are being removed.
+	removals sync.WaitGroup
 }
 
 // NewRuntime puts the guest in the cache, if it is not there yet.
@@ -69,7 +71,10 @@ type Outcome struct {
 	Git []string
 }
 
-// Run runs a plan to its end.
+// Wait returns once nothing is left of the sandboxes that have ended.
+func (r *Runtime) Wait() { r.removals.Wait() }
+
+// Run runs a plan to its end. Its scratch is removed beside whatever the caller does next, so call Wait before exiting.
 func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, attached Attachment) (Outcome, error) {
 	for _, dir := range p.Dirs {
 		if err := makePrivate(dir); err != nil {
@@ -115,7 +120,7 @@ func (r *Runtime) runSession(ctx context.Context, run *session.Session, assets s
 	if err != nil {
 		return Outcome{}, err
 	}
-	defer scratch.remove()
+	defer scratch.removeBeside(&r.removals)
 	options.Cache.Lease(scratch.name(), append([]string{r.Guest, assets.Image, assets.Agent}, run.Plan.Dirs...)...)
 	prepared := plan.Prepared{Image: assets.Image, Guest: r.Guest, Agent: assets.Agent, Scratch: scratch.dir}
 	if err := r.layOut(run.Plan, prepared, scratch); err != nil {

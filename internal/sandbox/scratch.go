@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -88,7 +89,9 @@ func RemoveAbandoned(ctx context.Context, used engine.Engine, dir string) (repor
 		return nil, err
 	}
 	report = privategit.Recover(plan.GitDir(dir), hostgit.Git{Programs: used.Options.Programs})
-	(&scratch{dir: dir, cache: used.Options.Cache}).remove()
+	var removal sync.WaitGroup
+	(&scratch{dir: dir, cache: used.Options.Cache}).removeBeside(&removal)
+	removal.Wait()
 	return report, nil
 }
 
@@ -109,12 +112,15 @@ func (s *scratch) recordMountPoints(points []plan.MountPoint) error {
 	return os.WriteFile(filepath.Join(s.dir, mountPointsFile), record, 0o600)
 }
 
-func (s *scratch) remove() {
+// removeBeside removes at once what the run put in the user's directories, and the rest in the background.
+func (s *scratch) removeBeside(removals *sync.WaitGroup) {
 	var points []plan.MountPoint
 	if record, err := os.ReadFile(filepath.Join(s.dir, mountPointsFile)); err == nil && json.Unmarshal(record, &points) == nil {
 		removeMountPoints(points)
 	}
-	s.cache.Release(s.name())
-	_ = paths.RemoveTree(s.dir)
-	_ = s.lock.Close()
+	removals.Go(func() {
+		s.cache.Release(s.name())
+		_ = paths.RemoveTree(s.dir)
+		_ = s.lock.Close()
+	})
 }
