@@ -63,7 +63,7 @@ type finishApplyCmd struct {
 	Store string `arg:""`
 }
 
-func (c *finishApplyCmd) Run(a *app) error {
+func (c *finishApplyCmd) Run(a *app) error { //nolint:unparam // kong calls it
 	work.Recover(a.ctx, runs.Store{Dir: c.Store}, a.host.Programs(nil), a.console)
 	return nil
 }

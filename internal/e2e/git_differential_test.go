@@ -131,11 +131,11 @@ func sameAsBare(t *testing.T, w *lab.World, steps []string, pause string) {
 	lab.Need(t, lab.Have("git-lfs"), "git-lfs")
 	w.Repo()
 	w.Host(fixedDates + gitProject + "cp -a ../../run ../../start").OK()
-	script := fixedDates
+	lines := []string{fixedDates + "errors=$(mktemp)"}
 	for n, step := range steps {
-		script += fmt.Sprintf("n=%d; echo %q; { %s; } 2>>/tmp/git-errors.$$; echo \"exit $?\"; %s\n", n, fmt.Sprint("step ", n), step, pause)
+		lines = append(lines, fmt.Sprintf(`n=%d; echo step $n; { %s; } 2>>$errors; echo "exit $?"; %s`, n, step, pause))
 	}
-	script += "cat /tmp/git-errors.$$ >&2; rm /tmp/git-errors.$$"
+	script := strings.Join(append(lines, "cat $errors >&2; rm $errors"), "\n")
 	w.Cwd = w.Home + "/run/project"
 	bare := w.Command("sh", "-c", strings.ReplaceAll(script, "; "+pause+"\n", "\n")).Result().OK()
 	want := bare.Stdout + w.Host(gitOutcome).OK().Stdout

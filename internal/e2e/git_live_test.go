@@ -14,8 +14,8 @@ func waitFor(command string) string {
 	return fmt.Sprintf("i=0; until %s; do test $((i += 1)) -lt 1200 || exit 9; sleep 0.05; done; ", command)
 }
 
-func startGit(w *lab.World, mode, script string, flags ...string) *lab.Process {
-	return w.Start(append(append([]string{"exec", "--git", mode}, flags...), "--", "sh", "-ec", script)...)
+func startGit(w *lab.World, mode, script string) *lab.Process {
+	return w.Start("exec", "--git", mode, "--", "sh", "-ec", script)
 }
 
 func hasCommit(subject string) string { return "git log --format=%s | grep -qx " + subject }
@@ -110,7 +110,7 @@ func TestContainmentOfDamageToGit(t *testing.T) {
 		"remove it":          "rm -rf .git",
 		"start afresh":       "rm -rf .git; git init -q; git commit -q --allow-empty -m other",
 		"prune":              "git update-ref -d refs/heads/side; git reflog expire --expire=now --all; git gc -q --prune=now; rm -rf .git/objects/??",
-		"corrupt an object":  "git switch -qc bad; touch .git/index.lock; rm .git/index.lock; " + newBlob + "rm -f $file; echo junk > $file",
+		"corrupt an object":  "git switch -qc bad; " + newBlob + "rm -f $file; echo junk > $file",
 		"forge an object":    "git switch -qc bad; " + newBlob + `other=$(echo forged | git hash-object -w --stdin); rm -f $file; cp .git/objects/$(echo $other | cut -c1-2)/$(echo $other | cut -c3-) $file`,
 		"corrupt a ref":      "echo junk > .git/refs/heads/side; echo 1111111111111111111111111111111111111111 > .git/refs/heads/main",
 		"forge a ref's name": `id=$(git rev-parse HEAD); for name in refs/../config refs/../hooks/post-index-change refs/heads/-f; do echo "$id $name" >> .git/packed-refs; done; echo 'ref: refs/../../x' > .git/refs/heads/y`,
@@ -123,14 +123,14 @@ func TestContainmentOfDamageToGit(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			lab.OnEngines(t, func(t *testing.T, w *lab.World) {
-				const kept = `cat .git/config; ls .git/hooks .git/info; git log --all --format=%s | grep -x 'first\|side'; git show main:tracked`
+				const kept = `cat .git/config; ls .git/hooks .git/info; git log --all --format=%s | grep -x 'first\|side' | sort; git show main:tracked`
 				w.Repo()
 				w.Write(w.Outside+"/secret", "unchanged\n")
-				before := w.Host("git switch -qc side; git commit -q --allow-empty -m side; git switch -q main; git log --all --format=%s >/dev/null; " + kept).OK().Stdout
+				before := w.Host("git switch -qc side; git commit -q --allow-empty -m side; git switch -q main; " + kept).OK().Stdout
 				// The sleep lets the launcher see the damage while the run goes on, too.
 				w.Sh(strings.ReplaceAll(step, "$O", w.Outside)+"; sleep 0.5", "--git", "write").OK()
 				after := w.Host("git status >/dev/null; git fsck --no-dangling; ! grep -rs planted .git/rebase-merge; test -z \"$(git replace)\"; " + kept).OK().Stdout
-				if len(after) != len(before) {
+				if after != before {
 					t.Errorf("before:\n%s\nafter:\n%s", before, after)
 				}
 				w.ExpectNo(w.Outside + "/ran")

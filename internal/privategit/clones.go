@@ -45,21 +45,21 @@ func (l Lenders) CompleteClones(gitDirs []string) (report []string) {
 
 func (l Lenders) complete(clone dir) error {
 	text, err := clone.read(alternatesFile, textfile.MiB)
-	others := ""
+	var others []string
 	for line := range strings.Lines(text) {
 		if source := l[strings.TrimSpace(line)]; source == "" {
-			others += line
+			others = append(others, line)
 		} else if err == nil {
 			err = copyObjects(clone, source)
 		}
 	}
 	switch {
-	case err != nil || others == text:
+	case err != nil || strings.Join(others, "") == text:
 		return err
-	case others == "":
+	case len(others) == 0:
 		return clone.Remove(alternatesFile)
 	}
-	return clone.write(alternatesFile, others)
+	return clone.write(alternatesFile, strings.Join(others, ""))
 }
 
 func copyObjects(clone dir, source string) error {

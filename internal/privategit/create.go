@@ -235,7 +235,7 @@ func (s *Sync) copyHooks() error {
 	}
 	hooks, err := openDir(s.Hooks)
 	if err != nil {
-		return nil //nolint:nilerr // git goes on without them too
+		return nil // git goes on without them too
 	}
 	defer hooks.Close()
 	return hooks.walk(".", func(name string, entry fs.DirEntry) error {

@@ -61,18 +61,18 @@ func (s Store) Create(described spec.Spec, state State) (*Run, error) {
 	return r, nil
 }
 
-// Damaged is a record that cannot be read.
-type Damaged struct {
+// DamagedError is a record that cannot be read.
+type DamagedError struct {
 	Dir string
 	Err error
 }
 
-func (d Damaged) Error() string {
+func (d DamagedError) Error() string {
 	return fmt.Sprintf("the record of run %s is damaged, and is skipped: %v; `agent-container clean --runs` removes it", filepath.Base(d.Dir), d.Err)
 }
 
 // List returns every run, newest first.
-func (s Store) List() (all []*Run, damaged []Damaged) {
+func (s Store) List() (all []*Run, damaged []DamagedError) {
 	const parallelReads = 16 // on NFS, each is mostly waiting
 	entries, _ := os.ReadDir(s.Dir)
 	entries = slices.DeleteFunc(entries, func(entry fs.DirEntry) bool { return !isID(entry.Name()) })
@@ -91,7 +91,7 @@ func (s Store) List() (all []*Run, damaged []Damaged) {
 		if failures[i] == nil {
 			all = append(all, opened[i])
 		} else if !ownerLives(dir) && paths.Exists(dir) { // else it is being created or removed
-			damaged = append(damaged, Damaged{Dir: dir, Err: failures[i]})
+			damaged = append(damaged, DamagedError{Dir: dir, Err: failures[i]})
 		}
 	}
 	slices.SortFunc(all, func(a, b *Run) int { return b.Started.Compare(a.Started) })
