@@ -149,3 +149,14 @@ func TestUndeliverableCommitsAreKept(t *testing.T) {
 		w.Host("chmod u+w .git/objects/pack; git fetch -q " + runsDir(w) + "/*/git/* main; git log --format=%s FETCH_HEAD").OK().Prints("agent\nfirst\n")
 	})
 }
+
+func TestUserMovesAWorktreeDuringARun(t *testing.T) {
+	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
+		w.Repo()
+		w.Host("git worktree add -q first").OK()
+		run := startGit(w, "write", "touch ~/started; "+waitFor("test -e second")+"git tag t")
+		w.Host(waitFor("test -e "+w.AgentHome("_exec")+"/started") + "git worktree move first second").OK()
+		run.Result().OK()
+		w.Host("git worktree prune; git -C second tag").OK().Prints("t\n")
+	})
+}

@@ -40,6 +40,9 @@ func adoptEnvironment(command wire.Command) {
 		}
 		_ = os.Setenv(name, locale)
 	}
+	if script := os.Getenv("BASH_ENV"); script != "" {
+		_ = os.Setenv(wire.ImageBashEnv, script)
+	}
 	for _, variable := range command.Env {
 		name, value, _ := strings.Cut(variable, "=")
 		_ = os.Setenv(name, value)

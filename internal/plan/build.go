@@ -102,7 +102,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	description := describeSandbox(cfg, workCopy.Dir != "", home.inside, mounted.views, project.dirs, limits.autoRun, network.policy)
 
 	all := combine(
-		additions{notes: resolved.notes}, ownGit.additions, mounted, guidance, guidanceFiles(request, description, ownInstructions), limits.additions, ownData.additions,
+		additions{notes: resolved.notes}, mounted, ownGit.additions, guidance, guidanceFiles(request, description, ownInstructions), limits.additions, ownData.additions,
 		network.additions, planVariables(request.Host, home.inside, listed), keys.additions,
 	)
 	rules := slices.Concat(limits.rules, ownData.rules, ownGit.rules)

@@ -13,6 +13,7 @@ import (
 	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/textfile"
+	"github.com/agent-container/agent-container/internal/wire"
 )
 
 // systemConfig gives every repository inside, new ones too, the user's identity and the other settings that are theirs.
@@ -136,7 +137,7 @@ func refuseGitWrites() (out additions) {
 	out.generate("bin/git", readOnlyGit)
 	out.searchFirst("PATH", insideFiles+"/bin")
 	// Some agents run each command in a login shell, whose profile resets PATH.
-	out.generate("bash-env", `case ":$PATH:" in *:`+insideFiles+`/bin:*) ;; *) PATH=`+insideFiles+"/bin:$PATH ;; esac\n")
+	out.generate("bash-env", fmt.Sprintf(`[ -z "${%[1]s-}" ] || . "$%[1]s"`+"\n"+`case ":$PATH:" in *:%[2]s:*) ;; *) PATH=%[2]s:$PATH ;; esac`+"\n", wire.ImageBashEnv, insideFiles+"/bin"))
 	out.set("BASH_ENV", literal(insideFiles+"/bash-env"))
 	return out
 }

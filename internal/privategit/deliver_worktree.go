@@ -42,7 +42,7 @@ func (s *Sync) changedWorktrees(mine state) (trees []*changedWorktree, err error
 			continue
 		}
 		// A checkout can be slow, and the checks set aside a .git that leads to no record.
-		if s.user.line(w.file("gitdir")) != now.GitFile && name != mainWorktree {
+		if now.GitFile != before.GitFile {
 			if err := s.user.write(w.file("gitdir"), now.GitFile+"\n"); err != nil {
 				return nil, err
 			}

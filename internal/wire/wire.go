@@ -98,3 +98,6 @@ func NetworkNamespacesForbidden() bool {
 	limit, _ := os.ReadFile("/proc/sys/user/max_net_namespaces")
 	return string(limit) == "0\n"
 }
+
+// ImageBashEnv holds the image's own BASH_ENV inside, for a script that has taken its place.
+const ImageBashEnv = "AGENT_CONTAINER_IMAGE_BASH_ENV"
