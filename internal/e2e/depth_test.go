@@ -112,7 +112,6 @@ func TestNestedRepositoriesAreRemembered(t *testing.T) {
 	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
 		w.StandIn()
 		w.Host("for i in $(seq 60); do git init -q --template= group$((i % 7))/r$i; done").OK()
-		w.Run("prepare").OK()
 		w.Stdin = "input\n"
 		const closed = `cat; for d in */*/.git; do [ ! -w $d ] || echo $d; done`
 		w.Sh(closed + "; git init -q group1/new").OK().Quiet().Prints("input\n")

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -39,10 +40,21 @@ type World struct {
 func New(tb testing.TB, engine string) *World {
 	tb.Helper()
 	Need(tb, EngineWorks(tb, engine), engine+", or a way to use it,")
+	image := "AGENT_CONTAINER_IMAGE=" + DefaultImage(tb, engine)
+	once, _ := warmed.LoadOrStore(engine, new(sync.Once))
+	once.(*sync.Once).Do(func() { // or whichever test comes first would hear of the downloads
+		first := newWorld(tb, engine)
+		first.Setenv(image)
+		first.StandIn()
+		first.Run("prepare")
+	})
 	w := newWorld(tb, engine)
-	w.Setenv("AGENT_CONTAINER_IMAGE=" + DefaultImage(tb, engine))
+	w.Setenv(image)
 	return w
 }
+
+// warmed has a sync.Once for each engine.
+var warmed sync.Map
 
 func newWorld(tb testing.TB, engine string) *World {
 	dir, err := os.MkdirTemp(Root, "w")
