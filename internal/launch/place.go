@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/google/renameio/v2"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/jsonfile"
@@ -57,7 +58,27 @@ func (p copyPlace) keep(record *runs.Run) {
 	_ = renameio.Symlink(record.Dir, p.path(neededLink))
 }
 
-func (p copyPlace) remove() { _ = paths.RemoveTree(string(p)) }
+// remove takes many directories at once, since removing a file mostly waits for the disk or the server.
+func (p copyPlace) remove() {
+	const workers, enough = 32, 64
+	dirs := []string{string(p)}
+	for len(dirs) > 0 && len(dirs) < enough {
+		parent := dirs[0]
+		entries, _ := os.ReadDir(parent)
+		dirs = dirs[1:]
+		for _, entry := range entries {
+			if entry.IsDir() {
+				dirs = append(dirs, filepath.Join(parent, entry.Name()))
+			}
+		}
+	}
+	var group errgroup.Group
+	group.SetLimit(workers)
+	for _, dir := range dirs {
+		group.Go(func() error { return os.RemoveAll(dir) })
+	}
+	_, _ = group.Wait(), paths.RemoveTree(string(p))
+}
 
 // explain names the setting that moves the copy, if err says that its disk is full.
 func (p copyPlace) explain(ready prepare.Ready, err error) error {
