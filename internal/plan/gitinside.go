@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/agent-container/agent-container/internal/hostgit"
@@ -120,10 +121,12 @@ func (g *gitPlanner) shared(settings []hostgit.Setting, own int, commits bool) (
 	return carried
 }
 
+var plainProgram = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\w[\w.+-]*$`) })
+
 // explainedIfMissing has a filter say what to add, if the image lacks its program.
 func explainedIfMissing(command string) string {
 	program, _, _ := strings.Cut(command, " ")
-	if !regexp.MustCompile(`^\w[\w.+-]*$`).MatchString(program) {
+	if !plainProgram().MatchString(program) {
 		return command
 	}
 	return fmt.Sprintf("command -v %[1]s >/dev/null || { echo 'agent-container: git needs %[1]s for this file, and the image lacks it; add it with --package %[1]s' >&2; exit 127; }; %s", program, command)

@@ -28,7 +28,7 @@ type privateGit struct {
 	repositories []privategit.Repository
 }
 
-// gitPlanner is the state of planPrivateGit.
+// gitPlanner decides how each repository is shown.
 type gitPlanner struct {
 	request Request
 	project project
