@@ -57,6 +57,9 @@ type Options struct {
 // HostImage is an empty root, into which the plan mounts the host's own programs.
 const HostImage = "host"
 
+// Hostname is that of every sandbox, since agents tie saved keys to it.
+const Hostname = "sandbox"
+
 // GuestPath is where every Spec mounts the guest.
 const GuestPath = "/.agent-container/guest"
 
@@ -89,12 +92,13 @@ type Spec struct {
 	Scratch string
 	Mounts  []Mount // parents before children
 	// Overlays appear in every mount that shows their Dir. Start fails where they cannot be had.
-	Overlays    []Overlay
-	Home        string
-	User        host.User
-	HostNetwork bool
-	GPU         GPU
-	RawArgs     []string
+	Overlays []Overlay
+	Home     string
+	User     host.User
+	// HostNetwork shares the host's network. NoNetworkNamespace only leaves out the namespace, for the guest's filter to replace.
+	HostNetwork, NoNetworkNamespace bool
+	GPU                             GPU
+	RawArgs                         []string
 }
 
 // Mount shows a host path inside.

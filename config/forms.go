@@ -88,6 +88,18 @@ func (d setting) normalize(value string, from origin) (string, error) {
 	case "host":
 		_, _, err := ParseHost(word)
 		return word, err
+	case "range":
+		if _, err := netip.ParsePrefix(word); err == nil || strings.Contains(word, "/") {
+			return word, expect(err == nil, value, "a host, or a range such as 10.0.0.0/8")
+		}
+		_, _, err := ParseHost(word)
+		return word, err
+	case "count":
+		_, err := strconv.ParseUint(word, 10, 31)
+		return word, expect(err == nil, value, "a whole number, 0 or more")
+	case "hours":
+		hours, err := strconv.ParseFloat(word, 64)
+		return word, expect(err == nil && hours >= 0 && hours < 1e9, value, "a number of hours, 0 or more")
 	case "ports":
 		_, err := ParsePorts(word)
 		return word, err

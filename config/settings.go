@@ -36,17 +36,21 @@ type Settings struct {
 
 	Network    NetworkMode `key:"network" modes:"none,allowlist,open,host" base:"open" trust:"mode" asks:"set the network to" group:"network" placeholder:"MODE" help:"open, allowlist, none or host."`
 	AllowHosts List        `key:"allow_hosts" form:"host" trust:"approve" asks:"connect to" name:"allow-host" group:"network" placeholder:"HOST[:PORT]" help:"Allow a name, *.suffix or address."`
+	DenyHosts  List        `key:"deny_hosts" form:"range" trust:"restriction" name:"deny-host" group:"network" placeholder:"HOST|CIDR" help:"Never reach a name, *.suffix, address or range."`
+	SSHAgent   *bool       `key:"ssh_agent" trust:"approve" asks:"use the keys of your ssh agent: ssh_agent =" name:"ssh-agent" negatable:"" group:"network" help:"Forward your ssh agent."`
 	Publish    PortList    `key:"publish" form:"ports" trust:"approve" asks:"listen on this host's port" group:"network" placeholder:"[HOST:]PORT" help:"Reach a port inside from the host's loopback."`
 	HostPorts  PortList    `key:"host_ports" form:"ports" trust:"approve" asks:"connect to this host's port" name:"host-port" group:"network" placeholder:"PORT[:INSIDE]" help:"Reach a host loopback port from inside."`
 	Keys       KeysMode    `key:"keys" modes:"none,broker,inside" base:"broker" trust:"mode" asks:"set API keys to" group:"network" placeholder:"MODE" help:"broker (keys stay on the host), inside or none."`
 	EnvVars    List        `key:"env_vars" form:"variable" trust:"approve" asks:"pass in the variable" options:"first" name:"env-var" group:"network" placeholder:"NAME[=VALUE]" help:"Pass a variable in."`
 	EnvFiles   List        `key:"env_files" form:"path" trust:"content" asks:"pass in the variables of" name:"env-file" group:"network" placeholder:"FILE" help:"Pass in the variables of a Docker env file."`
 
-	CLIOptions List   `key:"cli_options" trust:"sequence" asks:"give the agent the options" options:"replace,per-agent" name:"cli-option" group:"agent" placeholder:"ARG" help:"Agent flag, placed before its subcommand."`
-	AgentArgs  List   `key:"agent_args" trust:"sequence" asks:"give the agent the arguments" options:"replace,per-agent" name:"agent-arg" group:"agent" placeholder:"ARG" help:"Trailing agent argument."`
-	Role       Role   `key:"role" modes:"design,spec,coder" base:"coder" trust:"mode" asks:"set the role to" short:"r" aliases:"mode" group:"agent" placeholder:"ROLE" help:"coder; design and spec plan, and change nothing."`
-	Guidelines string `key:"guidelines" form:"guidelines" trust:"outside" asks:"add to each prompt the text of" group:"agent" placeholder:"FILE" help:"Text appended to every prompt, or none."`
-	Yolo       *bool  `key:"yolo" trust:"approve" asks:"let the agent act without asking: yolo =" negatable:"" group:"agent" help:"The agent's TUI asks no permissions."`
+	Model         string `key:"model" trust:"harmless" options:"per-agent" group:"agent" placeholder:"NAME" help:"The model, by the agent's own name for it."`
+	InheritConfig *bool  `key:"inherit_config" trust:"approve" asks:"read your own setup of the agent: inherit_config =" negatable:"" group:"agent" help:"Bring your instructions, settings, skills and MCP servers."`
+	CLIOptions    List   `key:"cli_options" trust:"sequence" asks:"give the agent the options" options:"replace,per-agent" name:"cli-option" group:"agent" placeholder:"ARG" help:"Agent flag, placed before its subcommand."`
+	AgentArgs     List   `key:"agent_args" trust:"sequence" asks:"give the agent the arguments" options:"replace,per-agent" name:"agent-arg" group:"agent" placeholder:"ARG" help:"Trailing agent argument."`
+	Role          Role   `key:"role" modes:"design,spec,coder" base:"coder" trust:"mode" asks:"set the role to" short:"r" aliases:"mode" group:"agent" placeholder:"ROLE" help:"coder; design and spec plan, and change nothing."`
+	Guidelines    string `key:"guidelines" form:"guidelines" trust:"outside" asks:"add to each prompt the text of" group:"agent" placeholder:"FILE" help:"Text appended to every prompt, or none."`
+	Yolo          *bool  `key:"yolo" trust:"approve" asks:"let the agent act without asking: yolo =" negatable:"" group:"agent" help:"The agent's TUI asks no permissions."`
 
 	Packages     List   `key:"packages" form:"package" trust:"approve" asks:"install the package" options:"first" name:"package" group:"tools" placeholder:"NAME" help:"Distribution package to add to the image, once."`
 	ToolboxBase  string `key:"toolbox_base" form:"image" trust:"approve" asks:"build the toolbox on the image" options:"first" group:"tools" placeholder:"REF" help:"Debian or Ubuntu image that toolbox is built on."`
@@ -56,7 +60,14 @@ type Settings struct {
 
 	DockerArgs    List `key:"docker_args" trust:"sequence" asks:"give Docker the raw options" kong:"-"`
 	ApptainerArgs List `key:"apptainer_args" trust:"sequence" asks:"give Apptainer the raw options" kong:"-"`
-	SlurmArgs     List `key:"slurm_args" trust:"sequence" asks:"give Slurm the options" name:"slurm-arg" group:"tools" placeholder:"ARG" help:"Option for srun or sbatch, with --slurm."`
+	SlurmArgs     List `key:"slurm_args" trust:"sequence" asks:"give Slurm the options" name:"slurm-arg" group:"slurm" placeholder:"ARG" help:"Option for srun or sbatch, with --slurm."`
+
+	Relay       *bool  `key:"relay" trust:"approve" asks:"let compute nodes connect through this host: relay =" negatable:"" group:"slurm" help:"Compute nodes reach the network through this host."`
+	Sbatch      *bool  `key:"sbatch" trust:"approve" asks:"let the agent submit Slurm jobs: sbatch =" negatable:"" group:"slurm" help:"The agent may submit Slurm jobs."`
+	MaxJobs     Number `key:"max_jobs" form:"count" base:"100" trust:"approve" asks:"let a run submit this many jobs:" group:"slurm" placeholder:"N" help:"Jobs that a run may submit."`
+	MaxCPUHours Number `key:"max_cpu_hours" form:"hours" base:"100" trust:"approve" asks:"let a run request this many CPU hours:" name:"max-cpu-hours" group:"slurm" placeholder:"N" help:"CPU hours that those jobs may request."`
+	MaxGPUHours Number `key:"max_gpu_hours" form:"hours" base:"0" trust:"approve" asks:"let a run request this many GPU hours:" name:"max-gpu-hours" group:"slurm" placeholder:"N" help:"GPU hours that they may request."`
+	Partitions  List   `key:"partitions" form:"name" trust:"approve" asks:"submit jobs to the partition" name:"partitions" aliases:"partition" group:"slurm" placeholder:"NAME" help:"Partitions for them; none: the default one."`
 
 	WorkspaceName string `key:"workspace_name" form:"name" base:"default" trust:"approve" asks:"use the homes and logins of the workspace" options:"first" group:"state" placeholder:"NAME" help:"Each name has its own homes and logins."`
 	ToolStateDir  string `key:"tool_state_dir" form:"path" trust:"approve" asks:"keep the agent's home in" options:"first,per-agent" group:"state" placeholder:"DIR" help:"The agent's persistent home."`

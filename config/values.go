@@ -182,3 +182,12 @@ func formatEach[T fmt.Stringer](items []T) (values []string) {
 	}
 	return values
 }
+
+// Number is a setting that has been checked to be one.
+type Number string
+
+// Value is 0 if the setting is not given.
+func (n Number) Value() float64 {
+	value, _ := strconv.ParseFloat(string(n), 64)
+	return value
+}

@@ -46,9 +46,13 @@ func (b *Backend) arguments(spec backend.Spec, building bool) []string {
 	if spec.Image != backend.HostImage && !building && b.lacksFUSE() {
 		args = append(args, "--unsquash") // slow, but the engine would otherwise fail
 	}
+	args = append(args, "--hostname", backend.Hostname)
+	if !spec.HostNetwork && !spec.NoNetworkNamespace {
+		args = append(args, "--net", "--network", "none")
+	}
 	if !spec.HostNetwork {
 		// Without a resolver of its own, Apptainer 1.5 mounts the directory of systemd's, which holds its socket.
-		args = append(args, "--net", "--network", "none", "--dns", "127.0.0.1")
+		args = append(args, "--dns", "127.0.0.1")
 	}
 	args = append(args, toggle("nv", spec.GPU.NVIDIA), toggle("rocm", spec.GPU.AMD))
 	for _, mount := range spec.Mounts {

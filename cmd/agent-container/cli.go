@@ -33,6 +33,7 @@ type grammar struct {
 	Diff        diffCmd        `cmd:"" help:"Print what a run changed, also while it goes on."`
 	Revert      undoCmd        `cmd:"" name:"undo" help:"Put back what a run in place changed or deleted."`
 	Apply       applyCmd       `cmd:"" help:"Bring in the work of runs on a copy: all of it, or none."`
+	Live        liveCommands   `embed:""`
 	Batch       batchCmd       `cmd:"" help:"Run many tasks, here or as a Slurm job array."`
 	Doctor      doctorCmd      `cmd:"" help:"Try everything that a run needs, and say how to fix it."`
 	Agents      agentsCmd      `cmd:"" help:"List the agents, with version and login."`
@@ -41,6 +42,8 @@ type grammar struct {
 	Complete    completeCmd    `cmd:"" hidden:""`
 	Manual      manualCmd      `cmd:"" hidden:""`
 	SlurmJob    slurmJobCmd    `cmd:"" hidden:""`
+	Jobs        jobCommands    `embed:""`
+	Relays      relayCommands  `embed:""`
 	FinishRun   finishRunCmd   `cmd:"" hidden:""`
 	FinishApply finishApplyCmd `cmd:"" hidden:""`
 
@@ -49,8 +52,10 @@ type grammar struct {
 	TUI        bool   `for:"run" name:"tui" short:"t" group:"run" help:"Give the prompt to the agent's TUI."`
 	Output     string `for:"run" group:"run" placeholder:"FORM" help:"Headless output: pretty, text or json."`
 	Verbose    bool   `for:"run" short:"v" group:"run" help:"Add the agent's own verbose flag."`
-	Slurm      bool   `for:"run,exec,batch run,batch resume,batch retry" group:"run" help:"Run on a compute node."`
+	Slurm      bool   `for:"run,exec,batch run,batch resume,batch retry,doctor" group:"run" help:"Run on a compute node."`
 	Copy       bool   `for:"run,exec" group:"run" help:"Work on a copy; diff and apply bring the changes in."`
+	Name       string `for:"run,exec" group:"run" placeholder:"NAME" help:"A name for this run."`
+	Detach     bool   `for:"run,exec" group:"run" help:"Go on without this terminal; attach returns to it."`
 
 	config.Settings `embed:""`
 	EngineArgs      config.List `name:"engine-arg" group:"tools" placeholder:"ARG" help:"Raw option for the engine."`

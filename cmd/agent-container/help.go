@@ -25,7 +25,7 @@ agent-container exec -- make test`
 // groups are the headings of flags, in order.
 var groups = []struct{ key, title string }{
 	{"run", "What to run"}, {"files", "What it sees"}, {"network", "Network and secrets"}, {"agent", "How the agent behaves"},
-	{"tools", "Tools and engine"}, {"state", "Where things are kept"}, {"config", "Inspect and save"},
+	{"tools", "Tools and engine"}, {"slurm", "Slurm"}, {"state", "Where things are kept"}, {"config", "Inspect and save"},
 }
 
 // section is a titled table of terms, for the help text and the manual page.

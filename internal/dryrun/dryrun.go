@@ -37,6 +37,7 @@ type Description struct {
 	HostPorts     []string        `json:"host_ports"`
 	Keys          string          `json:"keys"`
 	BrokeredTo    []string        `json:"brokered_to"`
+	Details       []plan.Detail   `json:"details"`
 	Approvals     []string        `json:"approvals_needed"`
 	Notes         []string        `json:"notes"`
 	Command       []string        `json:"command"`
@@ -66,6 +67,7 @@ func Describe(review approval.Review, chosen engine.Preview, options backend.Opt
 		AllowHosts: list(cfg.AllowHosts), Publish: list(cfg.Publish.Strings()), HostPorts: list(cfg.HostPorts.Strings()),
 		BrokeredTo: list(), Approvals: list(), Notes: list(prepare.Notes(p, review.Request.Task, cfg, chosen.Kind)), Command: p.ShownCommand(),
 	}
+	d.Details = append([]plan.Detail{}, p.Details...)
 	if cfg.Project.Exists {
 		d.Config = cfg.Project.Path
 	}
@@ -125,6 +127,9 @@ func (d Description) Write(out io.Writer, asJSON bool) error {
 	row("host ports", d.HostPorts...)
 	row("keys", d.Keys)
 	row("brokered to", d.BrokeredTo...)
+	for _, detail := range d.Details {
+		row(detail.Name, detail.Text)
+	}
 	row("variables", d.Variables...)
 	row("command", console.Quote(d.Command...))
 

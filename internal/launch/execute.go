@@ -128,8 +128,9 @@ func (e *execution) tryPlan(ctx context.Context, approved *approval.Approved, ch
 		needed.Scratch = scratch
 		return e.starting(ctx, p, checks, needed)
 	}
+	jobsReport := e.serveJobs(ctx, p, &streams.Attachment)
 	outcome, err := e.ready.Runtime.Run(ctx, p, e.ready.Spec.Assets, streams.Attachment)
-	e.report = slices.Concat(e.report, e.ended(ctx, p, checks), exitReport(outcome))
+	e.report = slices.Concat(e.report, e.ended(ctx, p, checks), exitReport(outcome), jobsReport())
 	ended := err == nil
 	if ended {
 		outcome.ExitCode, err = streams.finish(outcome.ExitCode)

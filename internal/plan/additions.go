@@ -19,6 +19,9 @@ type additions struct {
 	setup       []Step
 	listeners   []Listener
 	notes       []string
+	details     []Detail
+	// guidance are lines for the agent's description of its sandbox.
+	guidance []string
 	// Of two variables with one name, the later wins.
 	variables []variable
 	// searchDirs go at the front of a variable such as PATH, so a later one is searched earlier.
@@ -45,6 +48,8 @@ func combine(parts ...additions) (all additions) {
 		all.setup = append(all.setup, part.setup...)
 		all.listeners = append(all.listeners, part.listeners...)
 		all.notes = append(all.notes, part.notes...)
+		all.details = append(all.details, part.details...)
+		all.guidance = append(all.guidance, part.guidance...)
 		all.variables = append(all.variables, part.variables...)
 		all.searchDirs = append(all.searchDirs, part.searchDirs...)
 	}
@@ -71,6 +76,12 @@ func generated(name string) string { return filepath.Join(filesSource, name) }
 func (a *additions) note(format string, args ...any) {
 	a.notes = append(a.notes, fmt.Sprintf(format, args...))
 }
+
+func (a *additions) detail(name, text string) {
+	a.details = append(a.details, Detail{Name: name, Text: text})
+}
+
+func (a *additions) tellAgent(line string) { a.guidance = append(a.guidance, line) }
 
 func (a *additions) set(name string, value text) {
 	a.variables = append(a.variables, variable{name: name, value: value})

@@ -99,11 +99,12 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	if err != nil {
 		return nil, err
 	}
-	description := describeSandbox(cfg, workCopy.Dir != "", home.inside, mounted.views, project.dirs, limits.autoRun, network.policy)
+	jobs := planJobs(request)
+	description := describeSandbox(cfg, workCopy.Dir != "", home.inside, mounted.views, project.dirs, limits.autoRun, combine(mounted, network.additions, jobs).guidance)
 
 	all := combine(
 		additions{notes: resolved.notes}, mounted, ownGit.additions, guidance, guidanceFiles(request, description, ownInstructions), limits.additions, ownData.additions,
-		network.additions, planVariables(request.Host, home.inside, listed), keys.additions,
+		network.additions, jobs, planVariables(request.Host, home.inside, listed), keys.additions,
 	)
 	rules := slices.Concat(limits.rules, ownData.rules, ownGit.rules)
 	table, err := buildMountTable(all.views, rules, request.Host.Filesystems)
@@ -150,7 +151,7 @@ func newPlan(all additions, table mountTable, home agentHome, run command) (*Pla
 	}
 	return &Plan{
 		Mounts: mounts, MountPoints: slices.Concat(all.mountPoints, points), Writable: table.writable,
-		Files: files, Dirs: all.dirs, Seeds: all.seeds, Setup: all.setup, Listeners: all.listeners, Notes: all.notes,
+		Files: files, Dirs: all.dirs, Seeds: all.seeds, Setup: all.setup, Listeners: all.listeners, Notes: all.notes, Details: all.details,
 		command: run.withEnvironment(all.variables, all.searchDirs),
 	}, nil
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/console"
-	"github.com/agent-container/agent-container/internal/gateway"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/textfile"
 	"github.com/agent-container/agent-container/skills"
@@ -102,7 +101,7 @@ func guidanceFiles(request Request, description string, ownInstructions *string)
 	return out
 }
 
-func describeSandbox(cfg *config.Config, inCopy bool, home string, views []view, dirs listedPaths, autoRun []string, policy gateway.Policy) string {
+func describeSandbox(cfg *config.Config, inCopy bool, home string, views []view, dirs listedPaths, autoRun, more []string) string {
 	var writable, readOnly []string
 	for _, v := range views {
 		switch {
@@ -113,22 +112,6 @@ func describeSandbox(cfg *config.Config, inCopy bool, home string, views []view,
 			writable = append(writable, v.Target)
 		}
 	}
-	list := func(items []string) string {
-		const shown = 30
-		if len(items) == 0 {
-			return "nothing"
-		}
-		if items = slices.Clone(items); len(items) > shown {
-			items = append(items[:shown], "and more")
-		}
-		return console.Line(strings.Join(items, ", "))
-	}
-	network := map[config.NetworkMode]string{
-		config.NetworkOpen:      "Public hosts are reachable through the proxy in HTTPS_PROXY, which also speaks SOCKS5. Private addresses are not, and there is no DNS or ping.",
-		config.NetworkAllowlist: "Only these hosts are reachable, through the proxy in HTTPS_PROXY: " + list(slices.Concat(policy.PublicHosts, policy.Hosts)) + ".",
-		config.NetworkNone:      "There is no network.",
-		config.NetworkHost:      "You share the host's network.",
-	}[cfg.Network]
 	git := map[config.GitMode]string{
 		config.GitReadOnly: "The git repository is read-only: status, diff, log and restore work, but add, commit, stash and switch do not. The user commits.",
 		config.GitWrite:    "You may use all of git. What you change in its hooks or config lasts only for this run.",
@@ -140,15 +123,28 @@ func describeSandbox(cfg *config.Config, inCopy bool, home string, views []view,
 	lines := []string{
 		"# Your sandbox\n",
 		"You run in a container started by agent-container, which shows only what the user listed.\n",
-		"- Writable: " + list(append(writable, home+" (kept between runs)", "/tmp (not kept)")) + ".",
-		"- Read-only: " + list(slices.Concat(readOnly, autoRun)) + ".",
+		"- Writable: " + shortList(append(writable, home+" (kept between runs)", "/tmp (not kept)")) + ".",
+		"- Read-only: " + shortList(slices.Concat(readOnly, autoRun)) + ".",
 		"- " + git + " Read-only and unlisted files are outside git's sparse checkout; leave that as it is.",
-		"- " + network + " A 403 from the proxy means that the sandbox blocked the host.",
 		"- You have no root. Install tools in your home. Do not try to get around a limit: ask the user for --rw-dir, --ro-dir, " +
 			"--git write, --allow-host or --package. The " + skills.BundledName + " skill has more.",
+	}
+	for _, line := range more {
+		lines = append(lines, "- "+line)
 	}
 	if role := roleInstructions[cfg.Role]; role != "" {
 		lines = append(lines, "- "+role)
 	}
 	return strings.Join(lines, "\n") + "\n"
+}
+
+func shortList(items []string) string {
+	const shown = 30
+	if len(items) == 0 {
+		return "nothing"
+	}
+	if items = slices.Clone(items); len(items) > shown {
+		items = append(items[:shown], "and more")
+	}
+	return console.Line(strings.Join(items, ", "))
 }

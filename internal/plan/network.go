@@ -9,7 +9,6 @@ import (
 	"github.com/agent-container/agent-container/internal/gateway"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
-	"github.com/agent-container/agent-container/internal/textfile"
 )
 
 // networkPlan is what the agent may connect to, and the ports that lead in and out.
@@ -28,6 +27,12 @@ func planNetwork(request Request, rules []rule, links paths.Links) (networkPlan,
 	if request.Agent != nil {
 		out.policy.PublicHosts = request.Agent.Hosts
 	}
+	out.tellAgent(map[config.NetworkMode]string{
+		config.NetworkOpen:      "Public hosts are reachable over TCP, and private addresses are not. There is no ping, and no UDP to the outside.",
+		config.NetworkAllowlist: "Only these hosts are reachable: " + shortList(slices.Concat(out.policy.PublicHosts, out.policy.Hosts)) + ".",
+		config.NetworkNone:      "There is no network.",
+		config.NetworkHost:      "You share the host's network.",
+	}[cfg.Network])
 	switch cfg.Network {
 	case config.NetworkHost: // every port is shared already
 		if slices.ContainsFunc(slices.Concat(cfg.Publish, cfg.HostPorts), func(ports config.Ports) bool { return ports.Host != ports.Inside }) {
@@ -72,22 +77,5 @@ func planProxy(mode config.NetworkMode, facts host.Facts, rules []rule, links pa
 	}
 	out.set("NODE_USE_ENV_PROXY", literal("1"))
 
-	// Copied rather than mounted, since each mount adds to the start.
-	trust := func(source, name string, variables ...string) {
-		if certificates, err := readUncovered(source, 8*textfile.MiB, rules, links); err == nil {
-			out.generate(name, certificates)
-			for _, variable := range variables {
-				out.set(variable, literal(insideFiles+"/"+name))
-			}
-		}
-	}
-	bundle := facts.CABundle()
-	if bundle != "" {
-		trust(bundle, "ca.pem",
-			"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "CONDA_SSL_VERIFY")
-	}
-	if extra := facts.Env["NODE_EXTRA_CA_CERTS"]; extra != bundle && paths.IsFile(extra) {
-		trust(extra, "node-ca.pem", "NODE_EXTRA_CA_CERTS")
-	}
-	return out
+	return combine(out, planTrust(facts, rules, links))
 }

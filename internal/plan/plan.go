@@ -98,6 +98,8 @@ type Plan struct {
 
 	// Notes are for the user, before the run.
 	Notes []string
+	// Details are further rows of a dry run.
+	Details []Detail
 	// Writable is false if the agent can change none of the user's directories.
 	Writable bool
 	// UsesLogin is set if the agent will use the login in its home rather than a key.
@@ -114,6 +116,12 @@ type Plan struct {
 
 	command     command
 	linkTargets []config.LinkTarget
+}
+
+// Detail is one fact about a plan. It holds no secret.
+type Detail struct {
+	Name string `json:"name"`
+	Text string `json:"text"`
 }
 
 // Seed is a first-run file in a directory that the agent can write to.
@@ -141,6 +149,8 @@ type Listener struct {
 	Port     uint16 // 0 takes a free one
 	HostPort uint16
 	Broker   *gateway.Broker
+	// Service, if set, makes it a Unix socket at wire.ServicePath, which the launcher serves itself.
+	Service string
 }
 
 // Prepared is where the launcher has put what the plan refers to.

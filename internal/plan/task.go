@@ -29,6 +29,9 @@ type Task struct {
 	Prompt string
 	// Model is the agent's own name for one, or empty for its default.
 	Model string
+	// Continue goes on with the latest conversation. Resume, if set, goes on with that one, or with the user's pick if it is empty.
+	Continue bool    `json:",omitempty"`
+	Resume   *string `json:",omitempty"`
 	// TUI gives the prompt to the TUI, and Stream asks a headless agent for JSON events.
 	TUI, Stream bool
 	Verbose     bool

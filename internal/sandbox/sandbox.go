@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"path/filepath"
 	"sync"
 
@@ -55,6 +56,8 @@ type Attachment struct {
 	Starting func(scratch string) error
 	// Notices are said as they come, while the command runs.
 	Notices <-chan string
+	// Services serve the connections to the plan's listeners of those names.
+	Services map[string]func(net.Conn)
 }
 
 // Outcome is how a sandbox ended, and what it left.

@@ -101,3 +101,6 @@ func NetworkNamespacesForbidden() bool {
 
 // ImageBashEnv holds the image's own BASH_ENV inside, for a script that has taken its place.
 const ImageBashEnv = "AGENT_CONTAINER_IMAGE_BASH_ENV"
+
+// ServicePath is the socket inside that leads to a service of the launcher's.
+func ServicePath(name string) string { return "/dev/shm/agent-container." + name }

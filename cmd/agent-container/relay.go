@@ -1,0 +1,4 @@
+package main
+
+// relayCommands serve --relay.
+type relayCommands struct{}
