@@ -38,6 +38,7 @@ type Vendor struct {
 	Install Install `toml:"install"`
 	Args    Args    `toml:"args"`
 	Modes   Modes   `toml:"modes"`
+	Resume  Resume  `toml:"resume"`
 	Login   Login   `toml:"login"`
 	Keys    []Key   `toml:"keys"`
 	Events  []Event `toml:"events"`
@@ -61,7 +62,14 @@ type Args struct {
 	Common  []string `toml:"common"`
 	Yolo    []string `toml:"yolo"`
 	Verbose string   `toml:"verbose"`
-	Model   string   `toml:"model"` // a flag, which is given as FLAG=NAME
+	Model   string   `toml:"model"` // a flag, which is given as FLAG=NAME, or else a variable
+}
+
+// Resume holds the arguments that go on with a conversation. Named has {{ID}}, and Pick lets the user choose.
+type Resume struct {
+	Latest []string `toml:"latest"`
+	Named  []string `toml:"named"`
+	Pick   []string `toml:"pick"`
 }
 
 // Modes are the ways to start the agent.

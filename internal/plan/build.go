@@ -104,7 +104,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 
 	all := combine(
 		additions{notes: resolved.notes}, mounted, ownGit.additions, guidance, guidanceFiles(request, description, ownInstructions), limits.additions, ownData.additions,
-		network.additions, jobs, planVariables(request.Host, home.inside, listed), keys.additions,
+		network.additions, jobs, planVariables(request.Host, home.inside, listed), keys.additions, run.additions,
 	)
 	rules := slices.Concat(limits.rules, ownData.rules, ownGit.rules)
 	table, err := buildMountTable(all.views, rules, request.Host.Filesystems)
@@ -134,7 +134,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	}
 	p.Login, p.MayRefresh = home.login, keys.usesLogin && !request.Task.Exec && !request.Task.Login
 	p.Secrets = secrets(request, listed)
-	p.Stop = keys.stop
+	p.Stop, p.Endpoint = keys.stop, keys.endpoint
 	p.UsesLogin, p.SignInHint, p.NeedsTerminal = keys.usesLogin, keys.signInHint, run.needsTerminal
 	return p, nil
 }

@@ -21,6 +21,7 @@ type keysPlan struct {
 	args       []text
 	usesLogin  bool
 	signInHint string
+	endpoint   string
 	// stop is why the agent must not start.
 	stop error
 }
@@ -61,6 +62,10 @@ func planKeys(request Request, home agentHome, listed map[string]string) (out ke
 		}
 		out.additions = combine(out.additions, added)
 		out.args = append(out.args, args...)
+		if i < own && out.endpoint == "" && len(added.listeners) > 0 {
+			upstream := added.listeners[0].Broker.Upstream
+			out.endpoint = upstream.Scheme + "://" + upstream.Host + upstream.Path
+		}
 	}
 	out.usesLogin = signedIn && len(passed) == 0 && !provider.elsewhere
 	if out.usesLogin && home.login != nil {

@@ -107,6 +107,8 @@ type Plan struct {
 	// Login is nil unless the home shares one with other projects. MayRefresh is set if the command is the agent, using it.
 	Login      *homes.Login
 	MayRefresh bool
+	// Endpoint is the URL of the API that the agent will send its prompts to, or empty if that is not known. It holds no secret.
+	Endpoint string
 	// SignInHint, if the agent has neither a login nor a key, says how to give it one.
 	SignInHint string
 	// Stop, if set, is why the plan may be shown but not run.

@@ -1,7 +1,9 @@
 package plan
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -41,6 +43,7 @@ type Task struct {
 
 // taskPlan is the command for a task, still without the variables of the other steps.
 type taskPlan struct {
+	additions
 	command       command
 	needsTerminal bool
 }
@@ -110,16 +113,20 @@ func planAgentCommand(request Request, c command, keyArgs []text, prompt string)
 	if verbose := agent.Args.Verbose; task.Verbose && verbose != "" && !slices.Contains(slices.Concat(usersOwn, mode.Args, agent.Args.Common), verbose) {
 		flags = append(slices.Clip(flags), verbose)
 	}
-	var model []string
-	if task.Model != "" {
-		model = []string{agent.Args.Model + "=" + task.Model}
+	out := taskPlan{needsTerminal: needsTerminal}
+	model, modelErr := out.chooseModel(agent, cmp.Or(task.Model, cfg.Model), usersOwn)
+	resume, resumeErr := resumeArgs(agent, task)
+	if err := errors.Join(modelErr, resumeErr); err != nil {
+		return taskPlan{}, err
 	}
 	c.argv = slices.Concat(
 		agentProgram(agent), templates(mode.Command...), templates(agent.Args.Common...), keyArgs, templates(flags...),
-		literals(cfg.CLIOptions...), templates(mode.Args...), literals(model...), literals(cfg.AgentArgs...), literals(task.Args...), templates(mode.Last...))
+		literals(cfg.CLIOptions...), templates(mode.Args...), literals(model...), literals(cfg.AgentArgs...), literals(task.Args...),
+		literals(resume...), templates(mode.Last...))
 	switch {
 	case task.Prompt == "":
-		return taskPlan{command: c, needsTerminal: needsTerminal}, nil
+		out.command = c
+		return out, nil
 	case !mode.TakesPrompt():
 		return taskPlan{}, fmt.Errorf("%s has no %s mode; add modes.%s with {{PROMPT}} to its agent.toml", agent.Name, name, name)
 	case mode.Stdin == "" && (len(prompt) > maxArgument-100 || strings.ContainsRune(prompt, 0)):
@@ -130,5 +137,49 @@ func planAgentCommand(request Request, c command, keyArgs []text, prompt string)
 	if !mode.Terminal {
 		c.stdin = new(template(mode.Stdin))
 	}
-	return taskPlan{command: c, needsTerminal: needsTerminal}, nil
+	out.command = c
+	return out, nil
+}
+
+// chooseModel returns the arguments that choose a model, or sets the variable that does. The user's own flag wins.
+func (t *taskPlan) chooseModel(agent *vendors.Agent, model string, usersOwn []string) ([]string, error) {
+	flag := agent.Args.Model
+	switch {
+	case model == "" || slices.ContainsFunc(usersOwn, func(arg string) bool { return flag != "" && strings.HasPrefix(arg+"=", flag+"=") }):
+	case flag == "":
+		return nil, fmt.Errorf("%s has no way to be given a model; drop --model, or add args.model to its agent.toml", agent.Name)
+	case strings.HasPrefix(flag, "-"):
+		return []string{flag + "=" + model}, nil
+	default:
+		t.set(flag, literal(model))
+	}
+	return nil, nil
+}
+
+// resumeArgs returns the arguments that go on with a conversation, if the task asks to.
+func resumeArgs(agent *vendors.Agent, task Task) (args []string, err error) {
+	declared, flag, key := agent.Resume.Latest, "--continue", "latest"
+	switch {
+	case task.Resume == nil && !task.Continue:
+		return nil, nil
+	case task.Resume == nil:
+	case *task.Resume != "":
+		declared, flag, key = agent.Resume.Named, "--resume", "named"
+	case task.Prompt != "":
+		return nil, errors.New("with a prompt, there is no list to choose a conversation from; use --resume ID, or --continue for the latest")
+	case agent.Resume.Pick == nil && agent.Resume.Named != nil:
+		return nil, fmt.Errorf("%s cannot start with a list of conversations; use --resume ID, or --continue for the latest", agent.Name)
+	default:
+		declared, flag, key = agent.Resume.Pick, "--resume", "pick"
+	}
+	if declared == nil {
+		return nil, fmt.Errorf("%s has no way to go on with a conversation; drop %s, or add resume.%s to its agent.toml", agent.Name, flag, key)
+	}
+	for _, arg := range declared {
+		if task.Resume != nil {
+			arg = strings.ReplaceAll(arg, "{{ID}}", *task.Resume)
+		}
+		args = append(args, arg)
+	}
+	return args, nil
 }

@@ -28,6 +28,28 @@ func TestEveryVendorReportsFailure(t *testing.T) {
 	}
 }
 
+func TestVibeEventsOfBothFormats(t *testing.T) {
+	catalog, _ := vendors.Load(t.TempDir())
+	for _, lines := range []string{
+		`{"type":"message","role":"user","content":[{"type":"text","text":"list"}]}
+{"type":"effect","detail":{"toolName":"bash","input":{"command":"ls"}},"state":{"status":"completed","outputText":"a.txt"}}
+{"type":"message","role":"assistant","content":[{"type":"text","text":"one file"}]}`,
+		`{"role":"assistant","content":"","tool_calls":[{"function":{"name":"bash","arguments":"ls"}}]}
+{"role":"tool","content":"a.txt"}
+{"role":"assistant","content":"one file"}`,
+	} {
+		got := ""
+		decoder := NewDecoder(catalog.Find("vibe").Events, func(event Event) error {
+			got += event.Type + ":" + event.Tool + ":" + event.Text + " "
+			return nil
+		})
+		_, _ = decoder.Write([]byte(lines + "\n"))
+		if got != "tool_call:bash:ls tool_result::a.txt text::one file " {
+			t.Errorf("%s gives %s", lines, got)
+		}
+	}
+}
+
 func FuzzDecoder(f *testing.F) {
 	f.Add(`{"type":"assistant","message":{"content":[{"type":"tool_use","name":"\u001b","input":{}}]}}` + "\nplain\x1b\n{")
 	f.Add(`{"type":"result","total_cost_usd":"NaN","usage":{"input_tokens":1e999}}`)
