@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -18,7 +20,7 @@ import (
 )
 
 // MountFlag makes this program call MountAndExec, if it is the first argument.
-const MountFlag = "--mount-overlays"
+const MountFlag = "--mount-first"
 
 // Start implements backend.Backend.
 func (b *Backend) Start(ctx context.Context, spec backend.Spec) (backend.Container, error) {
@@ -30,19 +32,39 @@ func (b *Backend) Start(ctx context.Context, spec backend.Spec) (backend.Contain
 	return b.start(ctx, spec, false)
 }
 
+// start mounts the image for the engine where it may. If the engine then fails before the guest is heard,
+// as where namespaces cannot be nested, it is started again on the same stream, and mounts the image itself.
 func (b *Backend) start(ctx context.Context, spec backend.Spec, building bool) (*container, error) {
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
 	}
-	defer theirs.Close()
-	// A file, not a pipe: the engine finishes its teardown after we have exited.
-	log, err := os.Create(filepath.Join(spec.Scratch, "engine.log"))
-	if err != nil {
-		return nil, errors.Join(err, ours.Close())
+	c := &container{File: ours, theirs: theirs, scratch: spec.Scratch, ended: make(chan struct{})}
+	image := b.premount(ctx, spec)
+	var again *exec.Cmd
+	if image != nil {
+		again = b.engineCommand(ctx, spec, building, nil)
+		c.blameMount = func() { b.options.Correct(b.program, premountQuestion, "") }
 	}
-	defer log.Close()
+	engine := b.engineCommand(ctx, spec, building, image)
+	if err = c.run(engine); err != nil && again != nil {
+		engine, again, c.isSecond = again, nil, true
+		err = c.run(engine)
+	}
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	go func() {
+		defer close(c.ended)
+		defer c.settle()
+		if awaitEngine(engine) > 0 && again != nil && c.runAgain(again) {
+			awaitEngine(again)
+		}
+	}()
+	return c, nil
+}
 
+func (b *Backend) engineCommand(ctx context.Context, spec backend.Spec, building bool, image *imageMount) *exec.Cmd {
 	// The engine is a Go program whose start is serial: collecting and idle threads only slow it.
 	env := []string{"GOGC=800", "GOMAXPROCS=1"}
 	// An image that the engine unpacks then goes when scratch does, even after a kill.
@@ -54,30 +76,22 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, building bool) (
 	if building && spec.User.UID != 0 && b.version.isSingularity { // its --fakeroot needs subordinate ids, which clusters seldom give
 		becomeRoot(cmd)
 	}
-	if len(spec.Overlays) > 0 {
-		mountFirst(cmd, spec.Overlays)
+	if image != nil || len(spec.Overlays) > 0 {
+		mountFirst(cmd, image, spec.Overlays)
 	}
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = log, log, []*os.File{theirs}
-	if err := cmd.Start(); err != nil {
-		return nil, errors.Join(err, ours.Close())
-	}
-	c := &container{File: ours, session: cmd.Process.Pid, log: log.Name(), ended: make(chan struct{})}
-	noted := os.WriteFile(filepath.Join(spec.Scratch, processFile), []byte(host.ProcessOf(c.session)), 0o600)
-	go func() {
-		defer close(c.ended)
-		if cmd.Wait() != nil {
-			_ = killSession(c.session) // a killed engine leaves its FUSE helpers running
-		}
-	}()
-	if noted != nil {
-		c.Abort()
-		return nil, noted
-	}
-	return c, nil
+	return cmd
 }
 
-// processFile, in scratch, names the engine's process.
-const processFile = "engine.process"
+// awaitEngine returns the engine's exit code, or -1 if it was killed.
+func awaitEngine(engine *exec.Cmd) int {
+	if engine.Wait() != nil {
+		_ = killSession(engine.Process.Pid) // a killed engine leaves its FUSE helpers running
+	}
+	return engine.ProcessState.ExitCode()
+}
+
+// processFile, in scratch, names the engine's process, and logFile has what it says.
+const processFile, logFile = "engine.process", "engine.log"
 
 // Remove implements backend.Backend. The engine ends by itself once the guest has lost its stream.
 func (b *Backend) Remove(ctx context.Context, scratch string) error {
@@ -112,18 +126,78 @@ func socketPair() (ours, theirs *os.File, err error) {
 
 type container struct {
 	*os.File
-	session int
-	log     string
+	scratch string
+	session atomic.Int64
 	ended   chan struct{}
 	// first is process 1 inside. The first Read finds it.
 	first     backend.FirstProcess
 	firstRead sync.Once
+
+	starting sync.Mutex
+	// theirs is the guest's end of the stream, for as long as another engine could be given it.
+	theirs *os.File
+	// blameMount is called if a second engine starts where the first could not.
+	blameMount func()
+	isSecond   bool
+}
+
+// run starts an engine, and notes its process for Remove.
+func (c *container) run(engine *exec.Cmd) error {
+	// A file, not a pipe: the engine finishes its teardown after we have exited.
+	log, err := os.Create(filepath.Join(c.scratch, logFile))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	engine.Stdout, engine.Stderr, engine.ExtraFiles = log, log, []*os.File{c.theirs}
+	if err := engine.Start(); err != nil {
+		return err
+	}
+	c.session.Store(int64(engine.Process.Pid))
+	if err = os.WriteFile(filepath.Join(c.scratch, processFile), []byte(host.ProcessOf(engine.Process.Pid)), 0o600); err != nil {
+		_ = killSession(engine.Process.Pid)
+		awaitEngine(engine)
+	}
+	return err
+}
+
+// runAgain starts a second engine, unless a guest was heard or the stream is closed.
+func (c *container) runAgain(engine *exec.Cmd) bool {
+	c.starting.Lock()
+	defer c.starting.Unlock()
+	if c.theirs == nil {
+		return false
+	}
+	c.isSecond = true
+	return c.run(engine) == nil
+}
+
+// settle rules out another engine, and reports whether there was a second.
+func (c *container) settle() (isSecond bool) {
+	c.starting.Lock()
+	defer c.starting.Unlock()
+	if c.theirs != nil {
+		_ = c.theirs.Close()
+		c.theirs = nil
+	}
+	return c.isSecond
 }
 
 // Read learns the guest's process id from the kernel, with the guest's first bytes.
 func (c *container) Read(data []byte) (int, error) {
-	c.firstRead.Do(func() { c.first.Watch(awaitSender(c.File), func() bool { return true }) })
+	c.firstRead.Do(func() {
+		guest := awaitSender(c.File)
+		if c.settle() && guest != 0 {
+			c.blameMount()
+		}
+		c.first.Watch(guest, func() bool { return true })
+	})
 	return c.File.Read(data)
+}
+
+func (c *container) Close() error {
+	c.settle()
+	return c.File.Close()
 }
 
 func (c *container) Wait(ctx context.Context) error {
@@ -143,10 +217,10 @@ func (c *container) Abort() string {
 	select {
 	case <-c.ended:
 	case <-time.After(time.Second):
-		_ = killSession(c.session)
+		_ = killSession(int(c.session.Load()))
 		<-c.ended
 	}
-	said, _ := os.ReadFile(c.log)
+	said, _ := os.ReadFile(filepath.Join(c.scratch, logFile))
 	return strings.TrimSpace(string(said))
 }
 

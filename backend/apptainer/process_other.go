@@ -18,7 +18,7 @@ func askForSender(int) {}
 
 func awaitSender(*os.File) int { return 0 }
 
-func mountFirst(*exec.Cmd, []backend.Overlay) {}
+func mountFirst(*exec.Cmd, *imageMount, []backend.Overlay) {}
 
 // MountAndExec needs Linux, as the engine does.
 func MountAndExec([]string) error { return errors.ErrUnsupported }

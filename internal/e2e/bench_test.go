@@ -153,7 +153,7 @@ func BenchmarkRepeat(b *testing.B) {
 	inPulled := []string{"apptainer", "-s", "exec", "--containall", "--bind", w.Outside, "--workdir", w.Outside, pulled}
 
 	b.Run("apptainer", func(b *testing.B) {
-		compare(b, race(101, ours(w, "exec", "--", "true"), command(w, "apptainer", "exec", "--containall", sifOf(w), "true")), 1/1.15)
+		compare(b, race(101, ours(w, "exec", "--", "true"), command(w, "apptainer", "exec", "--containall", sifOf(w), "true")), 1/1.10)
 	})
 	b.Run("codex", func(b *testing.B) {
 		w.Sh("npm install --prefix "+w.Outside+" @openai/codex", "--rw-dir", w.Outside).OK()
@@ -174,7 +174,7 @@ func BenchmarkDocker(b *testing.B) {
 		w.Setenv("DOCKER_HOST=" + bridged)
 		defer command(w, "docker", "rmi", "-f", ref)()
 	}
-	compare(b, race(41, ours(w, "exec", "--", "true"), command(w, "docker", "run", "--rm", ref, "true")), 2)
+	compare(b, race(41, ours(w, "exec", "--", "true"), command(w, "docker", "run", "--rm", ref, "true")), 3)
 }
 
 func BenchmarkDryRun(b *testing.B) {
