@@ -24,8 +24,8 @@ import (
 
 // traits are what a daemon says of itself that changes how a container is set up.
 type traits struct {
-	Version                    string
-	Podman, Rootless, Remapped bool
+	Version                          string
+	Podman, Rootless, Remapped, Snap bool
 }
 
 // Backend is a Docker daemon on this host.
@@ -64,7 +64,7 @@ func Open(ctx context.Context, options backend.Options) (backend.Backend, error)
 	}
 	api.NegotiateAPIVersionPing(ping)
 	b := &Backend{options: options, api: api, socket: socket}
-	encoded, err := options.Recall(socket, "traits", func() (string, error) { return askTraits(ctx, api) })
+	encoded, err := options.Recall(socket, "daemon", func() (string, error) { return askTraits(ctx, api) })
 	if err != nil {
 		return nil, err
 	}
@@ -84,6 +84,7 @@ func askTraits(ctx context.Context, api *client.Client) (encoded string, err err
 	content, err := json.Marshal(traits{
 		Version: info.ServerVersion, Rootless: rootless, Remapped: !rootless && slices.Contains(info.SecurityOptions, "name=userns"),
 		Podman: len(version.Components) > 0 && strings.Contains(version.Components[0].Name, "Podman"),
+		Snap:   paths.Within(info.DockerRootDir, "/var/snap") || strings.HasPrefix(info.OperatingSystem, "Ubuntu Core"),
 	})
 	return string(content), err
 }
@@ -98,6 +99,9 @@ func (b *Backend) String() string {
 	}
 	if b.daemon.Remapped {
 		about += ", userns-remap"
+	}
+	if b.daemon.Snap {
+		about += ", from Snap"
 	}
 	return about
 }

@@ -16,7 +16,8 @@ const (
 )
 
 // adoptEnvironment lays the command's variables over the image's, in the guest's own environment.
-func adoptEnvironment(command wire.Command) {
+// It returns a warning for the user, or "".
+func adoptEnvironment(command wire.Command) (warning string) {
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
 		if strings.HasPrefix(name, "APPTAINER") || strings.HasPrefix(name, "SINGULARITY") || name == "PS1" || name == "PROMPT_COMMAND" {
@@ -55,6 +56,7 @@ func adoptEnvironment(command wire.Command) {
 	}
 	searchDrivers()
 	_ = os.Setenv("PWD", command.Dir)
+	return ""
 }
 
 // searchDrivers has programs search the folder where Apptainer puts GPU drivers, in any image

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/dockerfile"
 	"github.com/agent-container/agent-container/internal/homes"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
@@ -31,13 +32,17 @@ type ResolvedPaths struct {
 	Fingerprint string
 	// Home has to be prepared before the run.
 	Home homes.Home
+	// Dockerfile returns nil unless the image is built from one.
+	Dockerfile func() (*dockerfile.Build, error)
 
 	dirs, mounts, skills listedPaths
 	home                 agentHome
 	workdir              string
 	// agentWritten holds the directories where links and programs cannot be trusted.
 	agentWritten []string
-	notes        []string
+	// buildIsForeign is set if a project file names the Dockerfile, or an agent can write to it.
+	buildIsForeign bool
+	notes          []string
 }
 
 // listedPath is one path from the settings.
@@ -129,6 +134,7 @@ func ResolvePaths(request Request) (*ResolvedPaths, error) {
 	}
 	all := slices.Concat(r.dirs, r.mounts, home.auth, r.skills, resolveInputs(request, links), listedPaths{home.dir, home.state})
 	r.Escapes, r.TypedEscapes = findEscapes(request, r, all, links)
+	r.resolveDockerfile(cfg, links)
 	r.Fingerprint = fingerprint(all)
 	r.Programs = request.Host.Programs(r.agentWritten)
 	return r, nil
