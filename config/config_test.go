@@ -56,7 +56,7 @@ func load(t failer, dirs Dirs, project string, flags Settings) *Config {
 func TestEverySettingIsClassed(t *testing.T) {
 	for _, d := range declared {
 		silent := d.trust == "harmless" || d.trust == "restriction"
-		if !silent && (d.asks == "" || !slices.Contains([]string{"approve", "outside", "content", "sequence", "mode", "pin"}, d.trust)) {
+		if !silent && (d.asks == "" || !slices.Contains([]string{"approve", "outside", "content", "sequence", "mode", "limit", "pin"}, d.trust)) {
 			t.Errorf("%s needs a trust class, and words for its prompt", d.key)
 		}
 	}
@@ -129,12 +129,12 @@ func TestUnsetVariableInPathIsAnError(t *testing.T) {
 func TestSaveKeepsCommentsAndOrder(t *testing.T) {
 	dirs := scratchDirs(t)
 	c := load(t, dirs, "# mine\r\nro_dirs = [\r\n  'a', # why\r\n]\r\nagent = 'codex' # which\r\ncli_options = ['--old']\r\nhide = 'x'\r\nrw_dirs = []",
-		Settings{Agent: "claude", RODirs: List{"a", "~/b"}, RWDirs: List{"."}, Hide: List{"y"}, EnvVars: List{"TOKEN=secret"}, Image: "i.sif", GPU: new(false)})
+		Settings{Agent: "claude", RODirs: List{"a", "~/b"}, RWDirs: List{"."}, Hide: List{"y"}, EnvVars: List{"TOKEN=secret"}, Image: "i.sif", GPU: new(false), MaxCPUHours: "2.50"})
 	if err := c.Save(c.Flags); err != nil {
 		t.Fatal(err)
 	}
 	const want = "# mine\r\nro_dirs = [\r\n  'a', \"~/b\", # why\r\n]\r\nagent = \"claude\" # which\r\nhide = ['x', \"y\"]\r\nrw_dirs = [\".\"]\r\n" +
-		"image = \"./i.sif\"\r\nenv_vars = [\"TOKEN\"]\r\ngpu = false\r\n"
+		"image = \"./i.sif\"\r\nenv_vars = [\"TOKEN\"]\r\ngpu = false\r\nmax_cpu_hours = 2.5\r\n"
 	if got, _ := os.ReadFile(c.Project.Path); string(got) != want {
 		t.Errorf("got %q", got)
 	}
@@ -155,6 +155,7 @@ func anyValue(d setting) *rapid.Generator[string] {
 	return rapid.StringMatching(map[string]string{
 		"mount": `[a-z$ ]{1,3}(:b)?:/[a-z$]{1,3}(:ro|:rw|:ro:rw)?`, "pattern": `(~/)?[a-z*$]{1,4}`, "image": `host|a/b:1|[a-z$]{1,3}\.sif`, "home": `same|/[a-z$]{1,3}`,
 		"agent": `[a-z]{1,3}(@1\.2)?`, "name": `[a-z]{1,3}`, "package": `[a-z]{1,3}`, "variable": `[A-Z]{1,3}`, "host": `(\*\.)?[a-z]{1,3}(:80)?`, "ports": `[1-9]{1,3}`,
+		"range": `[a-z]{1,3}|10\.0\.0\.0/8`, "count": `[0-9]{1,4}`, "hours": `[0-9]{1,4}(\.[0-9]{1,2})?`,
 	}[d.form])
 }
 
@@ -224,6 +225,14 @@ func TestWhatAnEditAsks(t *testing.T) {
 		{"", "role = 'design'", "role = 'spec'", ""},
 		{"network = 'allowlist'", "", "network = 'open'", "network to open"},
 		{"git = 'write'", "", "git = 'write'", ""},
+		{"", "", "max_jobs = 99\nmax_cpu_hours = 100.0\nmax_gpu_hours = '0'", ""},
+		{"", "", "max_jobs = 1_000", "jobs: 1000"},
+		{"", "", "max_gpu_hours = 0.5", "GPU hours: 0.5"},
+		{"max_jobs = 500", "", "max_jobs = 200", ""},
+		{"max_jobs = 9", "", "max_jobs = 10", "jobs: 10"},
+		{"", "max_jobs = 5", "max_jobs = 4", ""},
+		{"", "max_jobs = 5", "max_jobs = 50", "drop the restriction max_jobs = 5"},
+		{"", "max_cpu_hours = 1.5", "", "drop the restriction max_cpu_hours = 1.5"},
 	} {
 		dirs := scratchDirs(t)
 		write(t, dirs.Config+"/config.toml", c.user)

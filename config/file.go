@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strconv"
 	"strings"
 
+	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
 
 	"github.com/agent-container/agent-container/internal/console"
@@ -136,17 +138,31 @@ func (f *File) add(key string, node *unstable.Node, at entry, offset, keyEnd int
 	}
 	f.entries[key] = at
 
-	var values []string
+	values, err := d.valuesOf(items, at.isArray)
+	if err != nil {
+		return err
+	}
+	return d.assign(&f.Settings, values, f.origin(home))
+}
+
+// valuesOf gives TOML values as text.
+func (d setting) valuesOf(items []*unstable.Node, inArray bool) (values []string, err error) {
 	for _, item := range items {
-		if item.Kind != unstable.String && (item.Kind != unstable.Bool || !d.isSwitch()) &&
-			(item.Kind != unstable.Integer || d.form != "ports") {
-			return fmt.Errorf("found %s where text is needed; put the value in quotes", strings.ToLower(item.Kind.String()))
-		}
-		if len(item.Data) > 0 || at.isArray {
+		isNumber := item.Kind == unstable.Integer && d.form == "ports" || (item.Kind == unstable.Integer || item.Kind == unstable.Float) && d.trust == "limit"
+		switch {
+		case isNumber:
+			var number struct{ N float64 }
+			if toml.Unmarshal(append([]byte("n = "), item.Data...), &number) != nil {
+				return nil, fmt.Errorf("%s is not a number; write plain digits", item.Data)
+			}
+			values = append(values, strconv.FormatFloat(number.N, 'f', -1, 64))
+		case item.Kind != unstable.String && (item.Kind != unstable.Bool || !d.isSwitch()):
+			return nil, fmt.Errorf("found %s where text is needed; put the value in quotes", strings.ToLower(item.Kind.String()))
+		case len(item.Data) > 0 || inArray:
 			values = append(values, string(item.Data))
 		}
 	}
-	return d.assign(&f.Settings, values, f.origin(home))
+	return values, nil
 }
 
 // assign normalizes values and stores them. An empty string stands for the default.

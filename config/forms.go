@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"os"
@@ -95,11 +96,11 @@ func (d setting) normalize(value string, from origin) (string, error) {
 		_, _, err := ParseHost(word)
 		return word, err
 	case "count":
-		_, err := strconv.ParseUint(word, 10, 31)
-		return word, expect(err == nil, value, "a whole number, 0 or more")
+		count, err := strconv.ParseUint(word, 10, 31)
+		return strconv.FormatUint(count, 10), expect(err == nil, value, "a whole number, 0 or more")
 	case "hours":
 		hours, err := strconv.ParseFloat(word, 64)
-		return word, expect(err == nil && hours >= 0 && hours < 1e9, value, "a number of hours, 0 or more")
+		return strconv.FormatFloat(math.Abs(hours), 'f', -1, 64), expect(err == nil && hours >= 0 && hours < 1e9, value, "a number of hours, 0 or more")
 	case "ports":
 		_, err := ParsePorts(word)
 		return word, err

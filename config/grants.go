@@ -7,11 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/docker/cli/pkg/kvfile"
-
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/paths"
-	"github.com/agent-container/agent-container/internal/textfile"
 )
 
 // Grant is one thing that needs the user's approval.
@@ -59,6 +56,7 @@ func newGrant(text string, identity ...string) Grant {
 //	content                a file and what it holds
 //	sequence               the whole list, since order gives arguments their meaning
 //	mode                   a mode looser than the user's own
+//	limit                  a number higher than the user's own
 //	pin                    an agent version
 func (c *Config) grants(layer Settings) (grants []Grant) {
 	for _, d := range declared {
@@ -104,10 +102,14 @@ func (c *Config) grant(d setting, value string) (grant Grant, needed bool) {
 		}
 		return grant, true
 	case "mode":
-		for _, looser := range d.modes[d.strictness(value):] {
-			grant.broader += paths.Digest(d.key, looser) + " "
+		for _, mode := range d.modes {
+			if !d.looser(value, mode) {
+				grant.broader += paths.Digest(d.key, mode) + " "
+			}
 		}
-		return grant, d.strictness(value) > d.strictness(d.get(&c.base)[0])
+		return grant, d.looser(value, d.get(&c.base)[0])
+	case "limit":
+		return grant, d.looser(value, d.get(&c.base)[0])
 	case "pin":
 		return grant, strings.Contains(value, "@")
 	}
@@ -159,16 +161,6 @@ func (c *Config) ownDir() string {
 	return ""
 }
 
-func importedNames(envFile string) string {
-	var names []string
-	text, _ := textfile.Read(envFile, maxFileSize)
-	_, _ = kvfile.ParseFromReader(strings.NewReader(textfile.Unix(text)), func(name string) (string, bool) {
-		names = append(names, name)
-		return "", false
-	})
-	return strings.Join(names, ", ")
-}
-
 // restriction is a value that narrows the sandbox, so that dropping it widens the next run.
 type restriction struct {
 	Key   string `json:"key"`
@@ -189,9 +181,9 @@ func (c *Config) restrictions() (found []restriction) {
 	return found
 }
 
-// tightens reports whether a mode or a switch is stricter than it is in lower.
+// tightens reports whether a mode, a limit or a switch is stricter than it is in lower.
 func (d setting) tightens(value string, lower Settings) bool {
-	return d.trust == "mode" && d.strictness(value) < d.strictness(d.get(&lower)[0]) || d.key == "gpu" && value == "false"
+	return d.isRanked() && d.looser(d.get(&lower)[0], value) || d.key == "gpu" && value == "false"
 }
 
 // holds reports whether the files are still at least as strict as r.
@@ -201,8 +193,8 @@ func (c *Config) holds(r restriction) bool {
 	switch {
 	case !known:
 		return true
-	case d.trust == "mode":
-		return d.strictness(d.get(&files)[0]) <= d.strictness(r.Value)
+	case d.isRanked():
+		return !d.looser(d.get(&files)[0], r.Value)
 	case d.key != "ro_dirs":
 		return slices.Contains(d.get(&files), r.Value)
 	}
@@ -216,13 +208,6 @@ func (c *Config) holds(r restriction) bool {
 	return !slices.ContainsFunc(writable, func(dir string) bool {
 		return dir != "" && (paths.Within(r.Value, paths.Real(dir)) || paths.Within(paths.Real(dir), r.Value))
 	})
-}
-
-// ListsDirectories reports whether flags or the project file name a directory.
-// If they do not, the current directory is mounted.
-func (c *Config) ListsDirectories() bool {
-	return c.WorkspaceRoot != "" ||
-		len(c.Flags.RWDirs)+len(c.Flags.RODirs)+len(c.Project.Settings.RWDirs)+len(c.Project.Settings.RODirs) > 0
 }
 
 func (r restriction) removal() Grant {

@@ -23,8 +23,8 @@ func (c *Config) inherit() {
 			above.base, layer = c.base, c.carriedValues(i)
 		}
 		// These lists stay out of the base, where they would pass for a nearer file's own restrictions.
-		lists = overlay(lists, Settings{RWDirs: layer.RWDirs, RODirs: layer.RODirs, Hide: above.Settings.Hide})
-		layer.RWDirs, layer.RODirs, layer.Hide = nil, nil, nil
+		lists = overlay(lists, Settings{RWDirs: layer.RWDirs, RODirs: layer.RODirs, Hide: above.Settings.Hide, DenyHosts: above.Settings.DenyHosts})
+		layer.RWDirs, layer.RODirs, layer.Hide, layer.DenyHosts = nil, nil, nil, nil
 		c.base, c.inherited = overlay(c.base, layer), overlay(c.inherited, layer)
 	}
 	c.inherited = overlay(c.inherited, lists)
@@ -33,7 +33,7 @@ func (c *Config) inherit() {
 	}
 }
 
-// stricterValues keeps those of a file's modes and switches that narrow the run.
+// stricterValues keeps those of a file's modes, limits and switches that narrow the run.
 func (c *Config) stricterValues(file Settings) (stricter Settings) {
 	for _, d := range declared {
 		if values := d.get(&file); len(values) > 0 && d.tightens(values[0], c.base) {

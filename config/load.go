@@ -75,6 +75,8 @@ type Config struct {
 	wrapped Settings
 	// shadowed is the current directory's project file, when the workspace's replaces it.
 	shadowed string
+	// addsToProject keeps the current directory mounted although flags name others.
+	addsToProject bool
 }
 
 // Load layers flags over variables, the project file and the user's file.
@@ -106,7 +108,7 @@ func Load(dirs Dirs, flags Settings, projectPath string, checkAgent func(string)
 		return nil, err
 	}
 	c.user = overlay(c.base, user.Settings)
-	c.base = c.user
+	c.base, c.addsToProject = c.user, c.flagsAddToProject()
 	c.merge() // what the files above give depends on the run's own directories
 	c.inherit()
 	c.merge()
@@ -116,7 +118,7 @@ func Load(dirs Dirs, flags Settings, projectPath string, checkAgent func(string)
 func (c *Config) merge() {
 	c.Settings = c.base
 	// Directories from above come last, since the agent may start in the first one listed.
-	fromAbove := Settings{RWDirs: c.inherited.RWDirs, RODirs: c.inherited.RODirs, Hide: c.inherited.Hide}
+	fromAbove := Settings{RWDirs: c.inherited.RWDirs, RODirs: c.inherited.RODirs, Hide: c.inherited.Hide, DenyHosts: c.inherited.DenyHosts}
 	for _, layer := range []Settings{c.Project.Settings, c.wrapped, c.env, c.Flags, fromAbove} {
 		c.Settings = overlay(c.Settings, layer)
 	}

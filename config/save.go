@@ -19,7 +19,7 @@ import (
 func (c *Config) FirstRun() (saved Settings, leftOut []string) {
 	for _, d := range declared {
 		values := d.get(&c.Flags)
-		tightens := d.trust == "mode" && d.key != "role" && len(values) > 0 && d.strictness(values[0]) <= d.strictness(d.base)
+		tightens := d.isRanked() && d.key != "role" && len(values) > 0 && !d.looser(values[0], d.base) && !d.looser(values[0], d.get(&c.base)[0])
 		if d.has("first") || tightens {
 			d.set(&saved, values)
 		} else if len(values) > 0 {
@@ -112,7 +112,7 @@ func (f *File) appendLine(line string) string {
 
 // encode renders values as the TOML value of the setting.
 func (d setting) encode(values []string) string {
-	if d.isSwitch() {
+	if d.isSwitch() || d.trust == "limit" && len(values) > 0 {
 		return values[0]
 	}
 	if !d.isList() {

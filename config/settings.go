@@ -19,30 +19,30 @@ import (
 //	options  first: a first run saves it; replace: layers do not add up;
 //	         per-agent: dropped when the agent is switched
 type Settings struct {
-	Agent  string `key:"agent" form:"agent" trust:"pin" asks:"run the agent version" options:"first" short:"c" aliases:"container" group:"run" placeholder:"NAME" help:"Agent to run (codex); NAME@VERSION pins it."`
+	Agent  string `key:"agent" form:"agent" trust:"pin" asks:"run the agent version" options:"first" short:"c" aliases:"container" group:"run" placeholder:"NAME" help:"Agent to run; NAME@VERSION pins it. Default: codex."`
 	Engine string `key:"engine" modes:"auto,apptainer,docker" base:"auto" trust:"harmless" options:"first" group:"run" placeholder:"NAME" help:"auto, apptainer or docker."`
-	Image  string `key:"image" form:"image" trust:"approve" asks:"use the image" options:"first" group:"run" placeholder:"REF" help:"A registry reference, a .sif file, toolbox or host."`
+	Image  string `key:"image" form:"image" trust:"approve" asks:"use the image" options:"first" group:"run" placeholder:"REF" help:"A registry reference, a .sif file, toolbox or host. Default: node:24-bookworm."`
 
-	RWDirs        List      `key:"rw_dirs" form:"path" trust:"outside" asks:"read and write" options:"first" name:"rw-dir" group:"files" placeholder:"DIR" help:"Directory the agent may change."`
+	RWDirs        List      `key:"rw_dirs" form:"path" trust:"outside" asks:"read and write" options:"first" name:"rw-dir" group:"files" placeholder:"DIR" help:"Directory the agent may change. Default: the current one."`
 	RODirs        List      `key:"ro_dirs" form:"path" trust:"outside" asks:"read" options:"first" name:"ro-dir" group:"files" placeholder:"DIR" help:"Directory the agent may read."`
 	Mounts        MountList `key:"mounts" form:"mount" trust:"outside" asks:"mount" options:"first" name:"mount" group:"files" placeholder:"SRC:DST[:ro]" help:"Show a path under another name."`
-	SkillDirs     List      `key:"skill_dirs" form:"path" trust:"outside" asks:"read skills from" options:"first" name:"skill-dir" group:"files" placeholder:"DIR" help:"A skill, or a folder of skills."`
+	SkillDirs     List      `key:"skill_dirs" form:"path" trust:"outside" asks:"read skills from" options:"first" name:"skill-dir" group:"files" placeholder:"DIR" help:"A skill, or a folder of skills. Default: ./skills."`
 	AuthPaths     List      `key:"auth_paths" form:"path" trust:"outside" asks:"read credentials from" options:"first" name:"auth-path" group:"files" placeholder:"PATH" help:"Credentials to show, read-only, in the agent's home."`
 	WorkspaceRoot string    `key:"workspace_root" form:"path" trust:"outside" asks:"start in, and read and write" options:"first" kong:"-"`
 	Git           GitMode   `key:"git" modes:"hidden,read-only,write" base:"read-only" trust:"mode" asks:"set git access to" group:"files" placeholder:"MODE" help:"read-only, write or hidden."`
 	Hide          List      `key:"hide" form:"pattern" trust:"restriction" options:"first" group:"files" placeholder:"GLOB" help:"Cover matching paths, such as .env."`
 	Unprotect     List      `key:"unprotect" form:"pattern" trust:"approve" asks:"let the agent change the auto-run file" group:"files" placeholder:"GLOB" help:"Leave a protected file writable."`
-	Undo          *bool     `key:"undo" base:"true" trust:"approve" asks:"keep no copies of your files: undo =" negatable:"" group:"files" help:"Keep what diff and undo need (on)."`
+	Undo          *bool     `key:"undo" base:"true" trust:"approve" asks:"keep no copies of your files: undo =" negatable:"" group:"files" help:"Keep what diff and undo need."`
 
 	Network    NetworkMode `key:"network" modes:"none,allowlist,open,host" base:"open" trust:"mode" asks:"set the network to" group:"network" placeholder:"MODE" help:"open, allowlist, none or host."`
 	AllowHosts List        `key:"allow_hosts" form:"host" trust:"approve" asks:"connect to" name:"allow-host" group:"network" placeholder:"HOST[:PORT]" help:"Allow a name, *.suffix or address."`
-	DenyHosts  List        `key:"deny_hosts" form:"range" trust:"restriction" name:"deny-host" group:"network" placeholder:"HOST|CIDR" help:"Never reach a name, *.suffix, address or range."`
+	DenyHosts  List        `key:"deny_hosts" form:"range" trust:"restriction" options:"first" name:"deny-host" group:"network" placeholder:"HOST|CIDR" help:"Never reach a name, *.suffix, address or range."`
 	SSHAgent   *bool       `key:"ssh_agent" trust:"approve" asks:"use the keys of your ssh agent: ssh_agent =" name:"ssh-agent" negatable:"" group:"network" help:"Forward your ssh agent."`
 	Publish    PortList    `key:"publish" form:"ports" trust:"approve" asks:"listen on this host's port" group:"network" placeholder:"[HOST:]PORT" help:"Reach a port inside from the host's loopback."`
 	HostPorts  PortList    `key:"host_ports" form:"ports" trust:"approve" asks:"connect to this host's port" name:"host-port" group:"network" placeholder:"PORT[:INSIDE]" help:"Reach a host loopback port from inside."`
 	Keys       KeysMode    `key:"keys" modes:"none,broker,inside" base:"broker" trust:"mode" asks:"set API keys to" group:"network" placeholder:"MODE" help:"broker (keys stay on the host), inside or none."`
 	EnvVars    List        `key:"env_vars" form:"variable" trust:"approve" asks:"pass in the variable" options:"first" name:"env-var" group:"network" placeholder:"NAME[=VALUE]" help:"Pass a variable in."`
-	EnvFiles   List        `key:"env_files" form:"path" trust:"content" asks:"pass in the variables of" name:"env-file" group:"network" placeholder:"FILE" help:"Pass in the variables of a Docker env file."`
+	EnvFiles   List        `key:"env_files" form:"path" trust:"content" asks:"pass in the variables of" name:"env-file" group:"network" placeholder:"FILE" help:"Pass in the variables of a .env file."`
 
 	Model         string `key:"model" trust:"harmless" options:"per-agent" group:"agent" placeholder:"NAME" help:"The model, by the agent's own name for it."`
 	InheritConfig *bool  `key:"inherit_config" trust:"approve" asks:"read your own setup of the agent: inherit_config =" negatable:"" group:"agent" help:"Bring your instructions, settings, skills and MCP servers."`
@@ -53,7 +53,7 @@ type Settings struct {
 	Yolo          *bool  `key:"yolo" trust:"approve" asks:"let the agent act without asking: yolo =" negatable:"" group:"agent" help:"The agent's TUI asks no permissions."`
 
 	Packages     List   `key:"packages" form:"package" trust:"approve" asks:"install the package" options:"first" name:"package" group:"tools" placeholder:"NAME" help:"Distribution package to add to the image, once."`
-	ToolboxBase  string `key:"toolbox_base" form:"image" trust:"approve" asks:"build the toolbox on the image" options:"first" group:"tools" placeholder:"REF" help:"Debian or Ubuntu image that toolbox is built on."`
+	ToolboxBase  string `key:"toolbox_base" form:"image" trust:"approve" asks:"build the toolbox on the image" options:"first" group:"tools" placeholder:"REF" help:"Debian or Ubuntu image that toolbox is built on. Default: node:24-bookworm-slim."`
 	RTK          *bool  `key:"rtk" trust:"harmless" name:"rtk" negatable:"" group:"tools" help:"Set up RTK for the agent (on in toolbox)."`
 	InheritTools *bool  `key:"inherit_tools" trust:"approve" asks:"read your loaded modules and environments: inherit_tools =" negatable:"" group:"tools" help:"Show loaded modules and the active conda or virtual env."`
 	GPU          *bool  `key:"gpu" trust:"approve" asks:"use this host's GPUs: gpu =" name:"gpu" negatable:"" group:"tools" help:"Pass GPUs in (on in a Slurm job that has some)."`
@@ -64,16 +64,16 @@ type Settings struct {
 
 	Relay       *bool  `key:"relay" trust:"approve" asks:"let compute nodes connect through this host: relay =" negatable:"" group:"slurm" help:"Compute nodes reach the network through this host."`
 	Sbatch      *bool  `key:"sbatch" trust:"approve" asks:"let the agent submit Slurm jobs: sbatch =" negatable:"" group:"slurm" help:"The agent may submit Slurm jobs."`
-	MaxJobs     Number `key:"max_jobs" form:"count" base:"100" trust:"approve" asks:"let a run submit this many jobs:" group:"slurm" placeholder:"N" help:"Jobs that a run may submit."`
-	MaxCPUHours Number `key:"max_cpu_hours" form:"hours" base:"100" trust:"approve" asks:"let a run request this many CPU hours:" name:"max-cpu-hours" group:"slurm" placeholder:"N" help:"CPU hours that those jobs may request."`
-	MaxGPUHours Number `key:"max_gpu_hours" form:"hours" base:"0" trust:"approve" asks:"let a run request this many GPU hours:" name:"max-gpu-hours" group:"slurm" placeholder:"N" help:"GPU hours that they may request."`
-	Partitions  List   `key:"partitions" form:"name" trust:"approve" asks:"submit jobs to the partition" name:"partitions" aliases:"partition" group:"slurm" placeholder:"NAME" help:"Partitions for them; none: the default one."`
+	MaxJobs     Number `key:"max_jobs" form:"count" base:"100" trust:"limit" asks:"let a run submit this many jobs:" group:"slurm" placeholder:"N" help:"Jobs that a run may submit."`
+	MaxCPUHours Number `key:"max_cpu_hours" form:"hours" base:"100" trust:"limit" asks:"let a run request this many CPU hours:" name:"max-cpu-hours" group:"slurm" placeholder:"N" help:"CPU hours that those jobs may request."`
+	MaxGPUHours Number `key:"max_gpu_hours" form:"hours" base:"0" trust:"limit" asks:"let a run request this many GPU hours:" name:"max-gpu-hours" group:"slurm" placeholder:"N" help:"GPU hours that those jobs may request."`
+	Partitions  List   `key:"partitions" form:"name" trust:"approve" asks:"submit jobs to the partition" name:"partitions" aliases:"partition" group:"slurm" placeholder:"NAME" help:"Partition that those jobs may use. Default: the cluster's default."`
 
 	WorkspaceName string `key:"workspace_name" form:"name" base:"default" trust:"approve" asks:"use the homes and logins of the workspace" options:"first" group:"state" placeholder:"NAME" help:"Each name has its own homes and logins."`
-	ToolStateDir  string `key:"tool_state_dir" form:"path" trust:"approve" asks:"keep the agent's home in" options:"first,per-agent" group:"state" placeholder:"DIR" help:"The agent's persistent home."`
+	ToolStateDir  string `key:"tool_state_dir" form:"path" trust:"approve" asks:"keep the agent's home in" options:"first,per-agent" group:"state" placeholder:"DIR" help:"The agent's persistent home. Default: one for each project."`
 	AgentStateDir string `key:"agent_state_dir" form:"path" trust:"approve" asks:"read and write the agent's settings and login in" options:"first,per-agent" group:"state" placeholder:"DIR" help:"The agent's own folder; ~/.claude shares the host's."`
-	DataDir       string `key:"data_dir" form:"path" trust:"approve" asks:"keep homes and results in" options:"first" group:"state" placeholder:"DIR" help:"Homes, logs and batch results; moves the cache too."`
-	CacheDir      string `key:"cache_dir" form:"path" trust:"approve" asks:"keep images and agents in" options:"first" group:"state" placeholder:"DIR" help:"Images and agents; safe to purge."`
+	DataDir       string `key:"data_dir" form:"path" trust:"approve" asks:"keep homes and results in" options:"first" group:"state" placeholder:"DIR" help:"Homes, logs and batch results; moves the cache too. Default: ~/.local/share/agent-container."`
+	CacheDir      string `key:"cache_dir" form:"path" trust:"approve" asks:"keep images and agents in" options:"first" group:"state" placeholder:"DIR" help:"Images and agents; safe to purge. Default: ~/.cache/agent-container."`
 	ContainerHome string `key:"container_home" form:"home" base:"/home/agent" trust:"harmless" group:"state" placeholder:"PATH" help:"The home's path inside, or same."`
 }
 
@@ -175,10 +175,19 @@ func (d setting) set(s *Settings, values []string) {
 	}
 }
 
-// strictness ranks a mode; lower is stricter.
-func (d setting) strictness(mode string) int {
-	if Role(mode) == RoleSpec { // as strict as design
-		return 0
+// isRanked reports whether the setting's values go from strict to loose.
+func (d setting) isRanked() bool { return d.trust == "mode" || d.trust == "limit" }
+
+// looser reports whether a mode or a limit allows more than another.
+func (d setting) looser(value, than string) bool {
+	if d.trust == "limit" {
+		return Number(value).Value() > Number(than).Value()
 	}
-	return slices.Index(d.modes, mode)
+	rank := func(mode string) int {
+		if Role(mode) == RoleSpec { // as strict as design
+			return 0
+		}
+		return slices.Index(d.modes, mode)
+	}
+	return rank(value) > rank(than)
 }

@@ -15,6 +15,8 @@ type stored struct {
 	ProjectPath string              `json:"project_path"`
 	Above       []storedAbove       `json:"above,omitempty"`
 	Inherited   map[string][]string `json:"inherited,omitempty"`
+
+	AddsToProject bool `json:"adds_to_project,omitempty"`
 }
 
 // storedAbove is what planning needs of a file above: where it is, and the patterns that apply beside it.
@@ -26,6 +28,7 @@ type storedAbove struct {
 // MarshalJSON implements json.Marshaler.
 func (c *Config) MarshalJSON() ([]byte, error) {
 	s := stored{Dirs: c.Dirs, Settings: byKey(c.Settings), Flags: byKey(c.Flags), Project: byKey(c.Project.Settings), ProjectPath: c.Project.Path, Inherited: byKey(c.inherited)}
+	s.AddsToProject = c.addsToProject
 	for _, above := range c.Above {
 		s.Above = append(s.Above, storedAbove{Path: above.Path, Hide: above.Settings.Hide})
 	}
@@ -44,7 +47,7 @@ func (c *Config) UnmarshalJSON(content []byte) error {
 		}
 	}
 	*c = Config{Settings: overlay(defaults(), fromKeys(s.Settings)), Dirs: s.Dirs, Flags: fromKeys(s.Flags), Project: File{Path: s.ProjectPath, Settings: fromKeys(s.Project)}}
-	c.inherited = fromKeys(s.Inherited)
+	c.inherited, c.addsToProject = fromKeys(s.Inherited), s.AddsToProject
 	for _, above := range s.Above {
 		c.Above = append(c.Above, Above{File: File{Path: above.Path, Settings: Settings{Hide: above.Hide}}})
 	}

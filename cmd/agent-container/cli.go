@@ -47,15 +47,17 @@ type grammar struct {
 	FinishRun   finishRunCmd   `cmd:"" hidden:""`
 	FinishApply finishApplyCmd `cmd:"" hidden:""`
 
-	Prompt     string `for:"run,batch retry" short:"p" group:"run" placeholder:"TEXT" type:"text" help:"Run headless with this prompt."`
-	PromptFile string `for:"run,batch retry" group:"run" placeholder:"FILE" help:"Read the prompt from a file; - is standard input."`
-	TUI        bool   `for:"run" name:"tui" short:"t" group:"run" help:"Give the prompt to the agent's TUI."`
-	Output     string `for:"run" group:"run" placeholder:"FORM" help:"Headless output: pretty, text or json."`
-	Verbose    bool   `for:"run" short:"v" group:"run" help:"Add the agent's own verbose flag."`
-	Slurm      bool   `for:"run,exec,batch run,batch resume,batch retry,doctor" group:"run" help:"Run on a compute node."`
-	Copy       bool   `for:"run,exec" group:"run" help:"Work on a copy; diff and apply bring the changes in."`
-	Name       string `for:"run,exec" group:"run" placeholder:"NAME" help:"A name for this run."`
-	Detach     bool   `for:"run,exec" group:"run" help:"Go on without this terminal; attach returns to it."`
+	Prompt     string        `for:"run,batch retry" short:"p" group:"run" placeholder:"TEXT" type:"text" help:"Run headless with this prompt."`
+	PromptFile string        `for:"run,batch retry" group:"run" placeholder:"FILE" help:"Read the prompt from a file; - is standard input."`
+	Continue   bool          `for:"run" xor:"conversation" group:"run" help:"Go on with this project's latest conversation."`
+	Resume     optionalValue `for:"run" xor:"conversation" group:"run" placeholder:"[ID]" help:"Go on with that conversation, or pick one from a list."`
+	TUI        bool          `for:"run" name:"tui" short:"t" group:"run" help:"Give the prompt to the agent's TUI."`
+	Output     string        `for:"run" group:"run" placeholder:"FORM" help:"Headless output: pretty, text or json. Default: pretty on a terminal, else text."`
+	Verbose    bool          `for:"run" short:"v" group:"run" help:"Add the agent's own verbose flag."`
+	Slurm      bool          `for:"run,exec,batch run,batch resume,batch retry,doctor" group:"run" help:"Run on a compute node."`
+	Copy       bool          `for:"run,exec" group:"run" help:"Work on a copy; diff and apply bring the changes in."`
+	Name       string        `for:"run,exec" group:"run" placeholder:"NAME" help:"A name for this run."`
+	Detach     bool          `for:"run,exec" group:"run" help:"Go on without this terminal; attach returns to it."`
 
 	config.Settings `embed:""`
 	EngineArgs      config.List `name:"engine-arg" group:"tools" placeholder:"ARG" help:"Raw option for the engine."`
@@ -67,6 +69,17 @@ type grammar struct {
 	WriteConfig bool   `for:"run,exec,login" group:"config" help:"Save the settings given by flag."`
 	PrintConfig bool   `for:"run,exec,login" group:"config" help:"Print the settings in effect."`
 	Version     bool   `group:"config" help:"Print the version."`
+}
+
+// optionalValue is a flag that may be given with no value. Its value is nil if it is not given at all.
+type optionalValue struct{ value *string }
+
+// Decode implements kong.MapperValue.
+func (o *optionalValue) Decode(ctx *kong.DecodeContext) error {
+	if o.value = new(""); ctx.Scan.Peek().IsValue() {
+		*o.value = ctx.Scan.Pop().String()
+	}
+	return nil
 }
 
 // app is what every command is given.
@@ -123,18 +136,26 @@ func dispatch(ctx context.Context, args []string, con console.Console) (int, err
 	if len(own) > 0 && own[0] == "help" {
 		own = slices.Concat(own[1:], []string{"--help"})
 	}
-	parsed, err := parser.Parse(own)
-	switch {
-	case err != nil:
-		return 0, pointToHelp(err)
-	case a.Version:
-		_, err = fmt.Fprintln(con.Out, programName, version())
-	default:
-		if err = checkFlags(parsed); err == nil {
-			err = parsed.Run(a)
-		}
+	rest := a.rest
+	if err := a.parseAndRun(parser, own); err != nil {
+		return 0, suggestCommandLine(err, parser.Model.Node, a.catalog, own, rest)
 	}
-	return a.exit, err
+	return a.exit, nil
+}
+
+func (a *app) parseAndRun(parser *kong.Kong, words []string) error {
+	parsed, err := parser.Parse(words)
+	if err != nil {
+		return pointToHelp(err)
+	}
+	if a.Version {
+		_, err = fmt.Fprintln(a.console.Out, programName, version())
+		return err
+	}
+	if err := checkFlags(parsed); err != nil {
+		return err
+	}
+	return parsed.Run(a)
 }
 
 // takes reports whether a command uses a flag.

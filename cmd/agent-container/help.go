@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -18,8 +19,12 @@ const (
 agent-container COMMAND [flags]`
 	examples = `agent-container claude                            Claude Code, in this directory
 agent-container codex -p "fix the failing test"   headless
+agent-container claude --continue                 go on with the latest conversation
 agent-container --rw-dir src --ro-dir /data --write-config --dry-run
 agent-container exec -- make test`
+	passingArguments = `Everything after -- goes to the agent unchanged: its own flags and subcommands.
+agent-container claude -- --permission-mode plan
+agent-container claude -- mcp list`
 )
 
 // groups are the headings of flags, in order.
@@ -37,7 +42,7 @@ type section struct {
 func commandNames() (names []string) {
 	for field := range reflect.TypeFor[grammar]().Fields() {
 		if _, isCommand := field.Tag.Lookup("cmd"); isCommand && field.Tag.Get("help") != "" {
-			names = append(names, strings.ToLower(field.Name))
+			names = append(names, cmp.Or(field.Tag.Get("name"), strings.ToLower(field.Name)))
 		}
 	}
 	return names
@@ -51,7 +56,11 @@ func flagRow(flag *kong.Flag) [2]string {
 	if flag.Short != 0 {
 		term = fmt.Sprintf("-%c, %s", flag.Short, term)
 	}
-	return [2]string{strings.TrimSpace(term + " " + flag.PlaceHolder), flag.Help}
+	help := flag.Help
+	if base := flag.Tag.Get("base"); base != "" {
+		help += " Default: " + strings.Replace(base, "true", "on", 1) + "."
+	}
+	return [2]string{strings.TrimSpace(term + " " + flag.PlaceHolder), help}
 }
 
 // sections describes a node's commands, arguments and own flags.
@@ -95,6 +104,21 @@ func pointToHelp(err error) error {
 	return fmt.Errorf("%w\n`%s --help` lists what it takes", err, command)
 }
 
+const helpWidth = 100
+
+// helpIndent is as wide as the column of terms.
+var helpIndent = strings.Repeat(" ", 29)
+
+// wrap breaks text between words.
+func wrap(text string, width int, lineBreak string) string {
+	if len(text) > width {
+		if cut := strings.LastIndexByte(text[:width+1], ' '); cut > 0 {
+			return text[:cut] + lineBreak + wrap(text[cut+1:], width, lineBreak)
+		}
+	}
+	return text
+}
+
 func printHelp(_ kong.HelpOptions, ctx *kong.Context) error {
 	var text strings.Builder
 	heading := func(title string) { fmt.Fprintf(&text, "\n%s\n", console.Paint(ctx.Stdout, console.Bold, title)) }
@@ -108,6 +132,7 @@ func printHelp(_ kong.HelpOptions, ctx *kong.Context) error {
 		text.WriteString(summary + "\n")
 		block("Usage", usage)
 		block("Examples", examples)
+		block("Arguments for the agent", passingArguments)
 	} else {
 		text.WriteString(node.Help + "\n")
 		block("Usage", programName+" "+node.Summary())
@@ -115,11 +140,13 @@ func printHelp(_ kong.HelpOptions, ctx *kong.Context) error {
 	for _, s := range sections(node) {
 		heading(s.title)
 		for _, row := range s.rows {
-			fmt.Fprintf(&text, "  %-26s %s\n", row[0], row[1])
+			fmt.Fprintf(&text, "  %-26s %s\n", row[0], wrap(row[1], helpWidth-len(helpIndent), "\n"+helpIndent))
 		}
 	}
 	if node != ctx.Model.Node {
 		text.WriteString("\nThe settings in `agent-container --help` apply too.\n")
+	} else {
+		text.WriteString("\nA switch is off unless it says otherwise. Config files change the defaults; --print-config shows yours.\n")
 	}
 	_, err := io.WriteString(ctx.Stdout, text.String())
 	return err

@@ -16,6 +16,7 @@ func (*manualCmd) Run(a *app, ctx *kong.Context) error {
 	var page strings.Builder
 	fmt.Fprintf(&page, ".TH AGENT\\-CONTAINER 1\n.SH NAME\n%s \\- %s\n", escape(programName), escape(summary))
 	fmt.Fprintf(&page, ".SH SYNOPSIS\n.nf\n%s\n.fi\n.SH EXAMPLES\n.nf\n%s\n.fi\n", escape(usage), escape(examples))
+	fmt.Fprintf(&page, ".SH ARGUMENTS FOR THE AGENT\n.nf\n%s\n.fi\n", escape(passingArguments))
 	list := func(rows [][2]string) {
 		for _, row := range rows {
 			fmt.Fprintf(&page, ".TP\n\\fB%s\\fR\n\\&%s\n", escape(row[0]), escape(row[1]))
@@ -43,6 +44,7 @@ func (*manualCmd) Run(a *app, ctx *kong.Context) error {
 	list([][2]string{
 		{".agent-container.toml", "The project's settings."},
 		{"~/.config/agent-container/config.toml", "Your own settings."},
+		{"/etc/agent-container/config.toml", "The site's defaults and restrictions."},
 		{"/usr/share/doc/agent-container/", "The full manual."},
 	})
 	fmt.Fprintf(&page, ".SH EXIT STATUS\nThe agent's, or %d if the launcher itself fails.\n", ownFailure)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
@@ -21,14 +22,18 @@ type runCmd struct {
 }
 
 func (c *runCmd) Run(a *app) error {
+	if id := a.Resume.value; id != nil && a.catalog.Find(*id) != nil { // as in "--resume claude"
+		c.Words, *id = slices.Insert(c.Words, 0, *id), ""
+	}
 	words, err := a.takeAgentAndWorkspace(c.Words)
 	if err != nil {
 		return err
 	}
-	request, err := a.agentRequest(plan.Task{TUI: a.TUI, Verbose: a.Verbose})
+	request, err := a.agentRequest(plan.Task{TUI: a.TUI, Verbose: a.Verbose, Continue: a.Continue, Resume: a.Resume.value})
 	if err != nil {
 		return err
 	}
+	request.Task.HomeOnly = needsNoProject(request.Config, a.rest)
 	source := prompt.Source{Words: words, Flag: a.Prompt, File: a.PromptFile}
 	// With arguments of its own, the agent may want the input for itself.
 	source.Piped = !a.TUI && !a.DryRun && !a.PrintConfig && len(a.rest)+len(request.Config.AgentArgs) == 0
@@ -68,6 +73,14 @@ func (a *app) takeAgentAndWorkspace(words []string) ([]string, error) {
 	return words[1:], nil
 }
 
+// needsNoProject reports whether the agent is only asked for its version or help, from the user's home or above it.
+// Editors and installers ask there, and that directory can never be mounted.
+func needsNoProject(cfg *config.Config, args []string) bool {
+	asksAboutAgent := len(args) == 1 && slices.Contains([]string{"--version", "-v", "-V", "version", "help"}, args[0]) ||
+		len(args) > 0 && slices.Contains([]string{"--help", "-h"}, args[len(args)-1])
+	return asksAboutAgent && !cfg.ListsDirectories() && paths.Within(paths.Real(cfg.Dirs.Home), paths.Real(cfg.Dirs.Cwd))
+}
+
 // runAsAgent serves a link named after an agent: every argument is the agent's, and nothing is saved.
 func (a *app) runAsAgent(vendor *vendors.Vendor, args []string) error {
 	cfg, err := a.loadConfig()
@@ -77,7 +90,7 @@ func (a *app) runAsAgent(vendor *vendors.Vendor, args []string) error {
 	if a.catalog.Find(cfg.Agent) != vendor { // else the config's pinned version applies
 		a.Agent = vendor.Name
 	}
-	request, err := a.agentRequest(plan.Task{AsAgent: true})
+	request, err := a.agentRequest(plan.Task{AsAgent: true, HomeOnly: needsNoProject(cfg, args)})
 	if err != nil {
 		return err
 	}

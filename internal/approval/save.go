@@ -15,7 +15,7 @@ import (
 
 // WriteConfig adds flags to the project file.
 func WriteConfig(review Review, flags config.Settings, con console.Console) error {
-	return save(review.Request, review.Paths, flags, review.Paths.TypedEscapes, con)
+	return save(review.Request, review.Paths, review.Request.Config.WithProjectDir(flags), review.Paths.TypedEscapes, con)
 }
 
 // SaveFirstRun writes the project file from flags if there is none here or above, and reports whether one has appeared.
