@@ -12,6 +12,7 @@ import (
 
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/dockerfile"
 	"github.com/agent-container/agent-container/internal/host"
 )
 
@@ -66,6 +67,8 @@ const GuestPath = "/.agent-container/guest"
 // Image is an image to prepare.
 type Image struct {
 	Ref string
+	// Dockerfile, if Ref names one, is what to build.
+	Dockerfile *dockerfile.Build
 	// Script, if not empty, is run once as root on top of Ref.
 	Script string
 	Update bool

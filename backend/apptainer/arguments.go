@@ -54,7 +54,7 @@ func (b *Backend) arguments(spec backend.Spec, building bool) []string {
 		// Without a resolver of its own, Apptainer 1.5 mounts the directory of systemd's, which holds its socket.
 		args = append(args, "--dns", "127.0.0.1")
 	}
-	args = append(args, toggle("nv", spec.GPU.NVIDIA), toggle("rocm", spec.GPU.AMD))
+	args = append(args, b.gpuArguments(spec.GPU)...)
 	for _, mount := range spec.Mounts {
 		args = append(args, "--mount", mount.Option())
 	}
