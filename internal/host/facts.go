@@ -169,10 +169,19 @@ func (f Facts) OnNetwork(path string) bool {
 
 // CABundle is the file of certificates that the host trusts, or "".
 func (f Facts) CABundle() string {
-	for _, path := range []string{
-		f.Env["SSL_CERT_FILE"], f.Env["CURL_CA_BUNDLE"], f.Env["REQUESTS_CA_BUNDLE"],
-		"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
-	} {
+	if named := firstFile(f.Env["SSL_CERT_FILE"], f.Env["CURL_CA_BUNDLE"], f.Env["REQUESTS_CA_BUNDLE"]); named != "" {
+		return named
+	}
+	return SystemCABundle()
+}
+
+// SystemCABundle is the distribution's file of certificates, or "".
+func SystemCABundle() string {
+	return firstFile("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem")
+}
+
+func firstFile(candidates ...string) string {
+	for _, path := range candidates {
 		if paths.IsFile(path) {
 			return path
 		}
