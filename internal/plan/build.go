@@ -43,9 +43,9 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	project := newProject(request, resolved, links)
 	dirs := workCopy.limitViews(project.views(cfg, links), project.workspace)
 	base := combine(launcherMounts(), image, dirs, planHome(request, home, links))
-	inherited := inheritTools(request, resolved.agentWritten, visibleIn(base.views), links)
-	// Inherited tools come first, so that the agent's own variables and PATH entry win.
-	mounted := combine(inherited, base, planToolbox(request, home, links))
+	tools := planTools(request, resolved, base.views, links)
+	// Tools come first, so that the agent's own variables and PATH entry win.
+	mounted := combine(tools, base, planToolbox(request, home, links))
 	nested := recallNested(cfg, project.workspace, request.Found)
 	listedDirs := visibleIn(mounted.views)
 	repos, err := findRepositories(cfg, project, workCopy.limitNested(nested.Known, cfg.Git), mounted.views, git, links)
@@ -87,6 +87,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	if err != nil {
 		return nil, err
 	}
+	stores := planStores(request, views, limits.rules, links)
 	listed, err := listedVariables(request)
 	if err != nil {
 		return nil, err
@@ -104,9 +105,12 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 
 	all := combine(
 		additions{notes: resolved.notes}, mounted, ownGit.additions, guidance, guidanceFiles(request, description, ownInstructions), limits.additions, ownData.additions,
-		network.additions, jobs, planVariables(request.Host, home.inside, listed), keys.additions, run.additions,
+		network.additions, stores.additions, jobs, planVariables(request.Host, home.inside, listed), keys.additions, run.additions,
 	)
-	rules := slices.Concat(limits.rules, ownData.rules, ownGit.rules)
+	rules := slices.Concat(limits.rules, ownData.rules, ownGit.rules, stores.rules)
+	if err := checkDockerfile(resolved, rules); err != nil {
+		return nil, err
+	}
 	table, err := buildMountTable(all.views, rules, request.Host.Filesystems)
 	if err != nil {
 		return nil, err

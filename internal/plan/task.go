@@ -50,9 +50,7 @@ type taskPlan struct {
 
 func planCommand(request Request, home, workdir string, keyArgs []text, rules []rule, links paths.Links) (taskPlan, error) {
 	agent, task := request.Agent, request.Task
-	c := command{Command: wire.Command{
-		Umask: request.Host.Umask, Locale: locale(request.Host.Env), Append: map[string]string{"PATH": filepath.Join(home, ".local/bin")},
-	}}
+	c := command{Command: wire.Command{Umask: request.Host.Umask, Locale: locale(request.Host.Env)}}
 	if agent != nil {
 		c.fill = []string{
 			"{{HOME}}", home, "{{STATE}}", filepath.Join(home, agent.State), "{{WORKSPACE}}", workdir,
