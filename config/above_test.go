@@ -59,8 +59,8 @@ func TestWhatAFileAboveGivesAndAsks(t *testing.T) {
 			write(t, dirs.Cwd+"/app/"+ProjectFileName, c.nearer)
 		}
 		below := loadIn(t, dirs, "app", Settings{})
-		if !strings.Contains(below.Print(), expand(c.gives)+"\n") {
-			t.Errorf("%q gives no %s in\n%s", c.root, c.gives, below.Print())
+		if !strings.Contains(below.Settings.Print(), expand(c.gives)+"\n") {
+			t.Errorf("%q gives no %s in\n%s", c.root, c.gives, below.Settings.Print())
 		}
 		if asked := approve(t, below); !strings.Contains(asked, expand(c.asks)) || (asked == "") != (c.asks == "") {
 			t.Errorf("%q over %q asks %q, want %q", c.root, c.nearer, asked, c.asks)

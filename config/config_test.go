@@ -86,8 +86,8 @@ func TestEmptyValuesAreDefaults(t *testing.T) {
 		text.WriteString(key + " = []\n")
 	}
 	c := load(t, dirs, text.String(), Settings{})
-	if c.Print() != load(t, dirs, "", Settings{}).Print() || len(c.Approvals().Pending(nil)) > 0 {
-		t.Errorf("got %s", c.Print())
+	if c.Settings.Print() != load(t, dirs, "", Settings{}).Settings.Print() || len(c.Approvals().Pending(nil)) > 0 {
+		t.Errorf("got %s", c.Settings.Print())
 	}
 }
 
@@ -98,11 +98,11 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for _, unit := range utf16.Encode([]rune(clean)) {
 		wide = append(wide, byte(unit), byte(unit>>8))
 	}
-	want := load(t, dirs, clean, Settings{}).Print()
+	want := load(t, dirs, clean, Settings{}).Settings.Print()
 	for _, text := range []string{
 		"\ufeff" + clean, string(wide), strings.ReplaceAll(clean, "\n", "\r"), strings.ReplaceAll(clean, "\n", " \r\n\r\n"), "Agent = 'Claude'\nRW_DIRS = 'é'\npublish = [3000]",
 	} {
-		if got := load(t, dirs, text, Settings{}).Print(); got != want {
+		if got := load(t, dirs, text, Settings{}).Settings.Print(); got != want {
 			t.Errorf("%q gives\n%s", text, got)
 		}
 	}

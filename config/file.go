@@ -27,6 +27,8 @@ type File struct {
 
 	text    string
 	entries map[string]entry
+	// site is nil unless this is a site's file.
+	site *sitePart
 }
 
 // entry locates a key's line and value in the text, so that saving can keep all else.
@@ -41,9 +43,16 @@ func (f *File) origin(home string) origin {
 	return origin{dir: filepath.Dir(f.Path), home: home, inFile: true}
 }
 
-// parseFile reports every problem in text at once, each with its line.
 func parseFile(path, text, home string) (File, error) {
-	file := File{Path: path, Exists: true, text: text, entries: map[string]entry{}}
+	file := File{Path: path, text: text}
+	err := file.parse(home)
+	return file, err
+}
+
+// parse reports every problem in the text at once, each with its line.
+func (f *File) parse(home string) error {
+	f.Exists, f.entries = true, map[string]entry{}
+	path, text := f.Path, f.text
 	var problems []error
 	line, counted := 1, 0
 	lineAt := func(offset int) int {
@@ -57,7 +66,7 @@ func parseFile(path, text, home string) (File, error) {
 			node := parser.Expression()
 			key, keyStart, keyEnd := keyOf(node)
 			at := entry{line: lineAt(offset + keyStart), start: offset + keyStart}
-			if err := file.add(key, node, at, offset, offset+keyEnd, home); err != nil {
+			if err := f.add(key, node, at, offset, offset+keyEnd, home); err != nil {
 				problems = append(problems, fmt.Errorf("%s:%d: %s: %w", path, at.line, key, err))
 			}
 		}
@@ -73,7 +82,7 @@ func parseFile(path, text, home string) (File, error) {
 			path, lineAt(failedAt), keyOnLine(text[:failedAt]), syntax.Message))
 		offset = nextSetting(text, failedAt)
 	}
-	return file, errors.Join(problems...)
+	return errors.Join(problems...)
 }
 
 func keyOf(node *unstable.Node) (key string, start, end int) {
@@ -110,6 +119,14 @@ func nextSetting(text string, offset int) int {
 }
 
 func (f *File) add(key string, node *unstable.Node, at entry, offset, keyEnd int, home string) error {
+	if f.site != nil {
+		if taken, err := f.addToSite(key, node, at.line, home); taken {
+			return err
+		}
+	}
+	if isSiteOnly(key) {
+		return errors.New("only a site's file takes this; remove it, or name this file in " + siteVariable)
+	}
 	if node.Kind != unstable.KeyValue {
 		return errors.New("settings have no [sections]; remove this line")
 	}
@@ -120,35 +137,44 @@ func (f *File) add(key string, node *unstable.Node, at entry, offset, keyEnd int
 		}
 		return errors.New("unknown key; `agent-container --print-config` lists them all")
 	}
-	if earlier, repeated := f.entries[key]; repeated {
-		return fmt.Errorf("already set on line %d; keep one", earlier.line)
-	}
 	at.end = offset + int(node.Raw.Offset+node.Raw.Length)
 	at.valueStart = at.end - len(strings.TrimLeft(f.text[keyEnd:at.end], " \t="))
-	items := []*unstable.Node{node.Value()}
 	if at.isArray = node.Value().Kind == unstable.Array; at.isArray {
-		if !d.isList() {
-			return errors.New("takes one value, not a list")
-		}
-		items = nil
 		for it := node.Value().Children(); it.Next(); {
-			items = append(items, it.Node())
 			at.lastItemEnd = offset + int(it.Node().Raw.Offset+it.Node().Raw.Length)
 		}
 	}
-	f.entries[key] = at
-
-	values, err := d.valuesOf(items, at.isArray)
-	if err != nil {
+	if err := f.noteKey(key, at); err != nil {
+		return err
+	}
+	values, err := d.valuesOf(node.Value())
+	if err != nil || f.site != nil && f.site.rulesOnly {
 		return err
 	}
 	return d.assign(&f.Settings, values, f.origin(home))
 }
 
-// valuesOf gives TOML values as text.
-func (d setting) valuesOf(items []*unstable.Node, inArray bool) (values []string, err error) {
+func (f *File) noteKey(key string, at entry) error {
+	if earlier, repeated := f.entries[key]; repeated {
+		return fmt.Errorf("already set on line %d; keep one", earlier.line)
+	}
+	f.entries[key] = at
+	return nil
+}
+
+// valuesOf gives a TOML value, or each in an array, as text.
+func (d setting) valuesOf(value *unstable.Node) (values []string, err error) {
+	items, inArray := []*unstable.Node{value}, value.Kind == unstable.Array
+	if inArray && !d.isList() {
+		return nil, errors.New("takes one value, not a list")
+	} else if inArray {
+		items = nil
+		for it := value.Children(); it.Next(); {
+			items = append(items, it.Node())
+		}
+	}
 	for _, item := range items {
-		isNumber := item.Kind == unstable.Integer && d.form == "ports" || (item.Kind == unstable.Integer || item.Kind == unstable.Float) && d.trust == "limit"
+		isNumber := item.Kind == unstable.Integer && (d.form == "ports" || d.form == "port range") || (item.Kind == unstable.Integer || item.Kind == unstable.Float) && d.trust == "limit"
 		switch {
 		case isNumber:
 			var number struct{ N float64 }

@@ -101,6 +101,11 @@ func (d setting) normalize(value string, from origin) (string, error) {
 	case "hours":
 		hours, err := strconv.ParseFloat(word, 64)
 		return strconv.FormatFloat(math.Abs(hours), 'f', -1, 64), expect(err == nil && hours >= 0 && hours < 1e9, value, "a number of hours, 0 or more")
+	case "port range":
+		_, _, err := parsePortRange(word)
+		return word, err
+	case "glob":
+		return value, expect(doublestar.ValidatePattern(value), value, `a name or glob; close each [ and {`)
 	case "ports":
 		_, err := ParsePorts(word)
 		return word, err
@@ -227,6 +232,17 @@ func ParseHost(value string) (host string, port uint16, err error) {
 	_, notAddress := netip.ParseAddr(host)
 	valid := err == nil && (notAddress == nil || isToken(strings.TrimPrefix(host, "*."), ".-_"))
 	return host, port, expect(valid, value, "a host name, *.suffix or address, with an optional :port")
+}
+
+// parsePortRange reads PORT or LOW-HIGH.
+func parsePortRange(value string) (low, high uint16, err error) {
+	first, last, isRange := strings.Cut(value, "-")
+	if !isRange {
+		last = first
+	}
+	low, lowErr := parsePort(first)
+	high, highErr := parsePort(last)
+	return low, high, expect(lowErr == nil && highErr == nil && low <= high, value, "a port, or a range such as 8000-8999")
 }
 
 func parsePort(digits string) (uint16, error) {

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/textfile"
 )
@@ -29,6 +28,8 @@ type Dirs struct {
 	Approvals string `json:"approvals"`
 	Data      string `json:"data"`  // the default for data_dir
 	Cache     string `json:"cache"` // the default for cache_dir
+	// Site is looked up afresh by whoever starts a stored run.
+	Site SiteFiles `json:"-"`
 }
 
 // FindDirs reads the XDG variables.
@@ -54,6 +55,7 @@ func FindDirs() (Dirs, error) {
 		Approvals: filepath.Join(xdg("XDG_STATE_HOME", ".local/state"), "approvals"),
 		Data:      xdg("XDG_DATA_HOME", ".local/share"),
 		Cache:     xdg("XDG_CACHE_HOME", ".cache"),
+		Site:      FindSiteFiles(),
 	}, nil
 }
 
@@ -65,8 +67,11 @@ type Config struct {
 	// Above are the project files in the directories above, weakest first.
 	Above []Above
 	Flags Settings
+	Site  Site
 
-	// user is the defaults and the user's file. base adds the files above, but for their directories and patterns.
+	// layers say where each value is from, weakest first.
+	layers []layer
+	// user is the defaults, the site's and the user's file. base adds the files above, but for their directories and patterns.
 	user, base, env Settings
 	// inherited is what the files above give the run, and asksHere is what that needs approved in this directory.
 	inherited Settings
@@ -79,7 +84,7 @@ type Config struct {
 	addsToProject bool
 }
 
-// Load layers flags over variables, the project file and the user's file.
+// Load layers flags over variables, the project file, the user's file and the site's.
 // projectPath is the value of --config, if any, and checkAgent knows the agents.
 func Load(dirs Dirs, flags Settings, projectPath string, checkAgent func(string) error) (*Config, error) {
 	c := &Config{Dirs: dirs, base: defaults()}
@@ -89,17 +94,18 @@ func Load(dirs Dirs, flags Settings, projectPath string, checkAgent func(string)
 		if err := d.assign(&c.Flags, d.get(&flags), typed); err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", d.key, err))
 		}
-		if name := "AGENT_CONTAINER_" + strings.ToUpper(d.key); !d.isList() && os.Getenv(name) != "" {
+		if name := d.variable(); !d.isList() && os.Getenv(name) != "" {
 			if err := d.assign(&c.env, []string{os.Getenv(name)}, typed); err != nil {
 				problems = append(problems, fmt.Errorf("%s: %w", name, err))
 			}
 		}
 	}
+	site, siteFile, siteErr := loadSite(dirs.Site, dirs.Home)
 	userPath := filepath.Join(dirs.Config, "config.toml")
 	text, err := textfile.Read(userPath, maxFileSize)
 	user, userErr := parseIfFound(userPath, text, err, dirs.Home)
-	problems = append(problems, userErr, c.loadProject(projectPath, typed), c.loadWrapped(typed))
-	for _, file := range append([]File{user}, c.filesAfter(-1)...) {
+	problems = append(problems, siteErr, userErr, c.loadProject(projectPath, typed), c.loadWrapped(typed))
+	for _, file := range append([]File{siteFile, user}, c.filesAfter(-1)...) {
 		if err := checkAgent(file.Settings.Agent); err != nil && file.Settings.Agent != "" {
 			problems = append(problems, fmt.Errorf("%s:%d: agent: %w", file.Path, file.entries["agent"].line, err))
 		}
@@ -107,20 +113,40 @@ func Load(dirs Dirs, flags Settings, projectPath string, checkAgent func(string)
 	if err := errors.Join(problems...); err != nil {
 		return nil, err
 	}
-	c.user = overlay(c.base, user.Settings)
+	c.Site, c.user = site, overlay(overlay(c.base, siteFile.Settings), user.Settings)
 	c.base, c.addsToProject = c.user, c.flagsAddToProject()
 	c.merge() // what the files above give depends on the run's own directories
 	c.inherit()
 	c.merge()
+	c.enforce(siteFile, user)
 	return c, nil
+}
+
+// enforce applies the site's rules to the merged settings, and notes the layers that they came from.
+func (c *Config) enforce(site, user File) {
+	own := []layer{{"user file " + user.Path, user.Settings}, {"a project file above", c.inherited}}
+	for _, above := range c.Above {
+		if !above.RestrictsOnly {
+			own = append(own, layer{"project file " + above.Path, above.Settings})
+		}
+	}
+	own = append(own, layer{"project file " + c.Project.Path, c.Project.Settings}, layer{"a wrapping tool", c.wrapped}, layer{variablesLayer, c.env}, layer{"the command line", c.Flags})
+	c.layers = append([]layer{{"site file " + site.Path, site.Settings}}, own...)
+	if len(c.Site.Rules) > 0 {
+		var chosen Settings
+		for _, l := range own {
+			chosen = overlay(chosen, l.settings)
+		}
+		c.layers = append(c.layers, layer{"the site's [enforce]", c.tighten(chosen)})
+	}
 }
 
 func (c *Config) merge() {
 	c.Settings = c.base
 	// Directories from above come last, since the agent may start in the first one listed.
 	fromAbove := Settings{RWDirs: c.inherited.RWDirs, RODirs: c.inherited.RODirs, Hide: c.inherited.Hide, DenyHosts: c.inherited.DenyHosts}
-	for _, layer := range []Settings{c.Project.Settings, c.wrapped, c.env, c.Flags, fromAbove} {
-		c.Settings = overlay(c.Settings, layer)
+	for _, upper := range []Settings{c.Project.Settings, c.wrapped, c.env, c.Flags, fromAbove} {
+		c.Settings = overlay(c.Settings, upper)
 	}
 	if c.CacheDir == "" && c.DataDir != "" {
 		c.CacheDir = filepath.Join(c.DataDir, "cache")
@@ -196,40 +222,4 @@ func (c *Config) ForAgent(agent string) *Config {
 	switched := *c
 	switched.Settings = overlay(c.Settings, Settings{Agent: agent})
 	return &switched
-}
-
-// Print renders the settings, after the names of the files above that have a part in them.
-func (c *Config) Print() string {
-	var out strings.Builder
-	for _, above := range c.Above {
-		if above.Exists {
-			fmt.Fprintf(&out, "# with %s\n", console.Line(above.String()))
-		}
-	}
-	return out.String() + c.Settings.Print()
-}
-
-// Print renders the settings as a config file, without the values of variables.
-func (s Settings) Print() string {
-	var out strings.Builder
-	s.Agent = cmp.Or(s.Agent, DefaultAgent)
-	for _, d := range declared {
-		var values []string
-		for _, value := range d.get(&s) {
-			values = append(values, d.portable(d.withoutSecret(value), origin{}))
-		}
-		if d.isSwitch() && values == nil {
-			fmt.Fprintf(&out, "# %s is not set\n", d.key)
-			continue
-		}
-		fmt.Fprintf(&out, "%s = %s\n", d.key, d.encode(values))
-	}
-	return out.String()
-}
-
-func (d setting) withoutSecret(value string) string {
-	if d.form == "variable" {
-		value, _, _ = strings.Cut(value, "=")
-	}
-	return value
 }

@@ -116,21 +116,26 @@ func defaults() (s Settings) {
 }
 
 // Keys lists the name of every setting.
-func Keys() []string {
-	keys := make([]string, len(declared))
-	for i, d := range declared {
+func Keys() []string { return keysOf(declared) }
+
+func keysOf(settings []setting) []string {
+	keys := make([]string, len(settings))
+	for i, d := range settings {
 		keys[i] = d.key
 	}
 	return keys
 }
 
-func lookup(key string) (setting, bool) {
-	if i := slices.IndexFunc(declared, func(d setting) bool { return d.key == key }); i >= 0 {
-		return declared[i], true
+func lookup(key string) (setting, bool) { return find(declared, key) }
+
+func find(settings []setting, key string) (setting, bool) {
+	if i := slices.IndexFunc(settings, func(d setting) bool { return d.key == key }); i >= 0 {
+		return settings[i], true
 	}
 	return setting{}, false
 }
 
+func (d setting) variable() string       { return "AGENT_CONTAINER_" + strings.ToUpper(d.key) }
 func (d setting) has(option string) bool { return slices.Contains(d.options, option) }
 func (d setting) isList() bool           { return d.kind == reflect.Slice }
 func (d setting) isSwitch() bool         { return d.kind == reflect.Pointer }

@@ -17,6 +17,7 @@ type stored struct {
 	Inherited   map[string][]string `json:"inherited,omitempty"`
 
 	AddsToProject bool `json:"adds_to_project,omitempty"`
+	Site          Site `json:"site,omitzero"`
 }
 
 // storedAbove is what planning needs of a file above: where it is, and the patterns that apply beside it.
@@ -28,7 +29,7 @@ type storedAbove struct {
 // MarshalJSON implements json.Marshaler.
 func (c *Config) MarshalJSON() ([]byte, error) {
 	s := stored{Dirs: c.Dirs, Settings: byKey(c.Settings), Flags: byKey(c.Flags), Project: byKey(c.Project.Settings), ProjectPath: c.Project.Path, Inherited: byKey(c.inherited)}
-	s.AddsToProject = c.addsToProject
+	s.AddsToProject, s.Site = c.addsToProject, c.Site
 	for _, above := range c.Above {
 		s.Above = append(s.Above, storedAbove{Path: above.Path, Hide: above.Settings.Hide})
 	}
@@ -47,7 +48,7 @@ func (c *Config) UnmarshalJSON(content []byte) error {
 		}
 	}
 	*c = Config{Settings: overlay(defaults(), fromKeys(s.Settings)), Dirs: s.Dirs, Flags: fromKeys(s.Flags), Project: File{Path: s.ProjectPath, Settings: fromKeys(s.Project)}}
-	c.inherited, c.addsToProject = fromKeys(s.Inherited), s.AddsToProject
+	c.inherited, c.addsToProject, c.Site = fromKeys(s.Inherited), s.AddsToProject, s.Site
 	for _, above := range s.Above {
 		c.Above = append(c.Above, Above{File: File{Path: above.Path, Settings: Settings{Hide: above.Hide}}})
 	}

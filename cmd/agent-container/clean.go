@@ -2,9 +2,8 @@ package main
 
 import (
 	"github.com/agent-container/agent-container/config"
-	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/clean"
-	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/engine"
 	"github.com/agent-container/agent-container/internal/sandbox"
 )
 
@@ -22,7 +21,7 @@ func (c *cleanCmd) Run(a *app) error {
 		return err
 	}
 	cfg := approved.Config()
-	store := cache.Cache{Dir: paths.Real(cfg.CacheDir)}
+	store := engine.Cache(cfg, a.console)
 	items := clean.Decide(a.ctx, clean.Places{
 		DataDir: cfg.DataDir, WorkspaceName: cfg.WorkspaceName, Cache: store, Guest: sandbox.GuestPath(store, a.host), Caller: callerOf(approved),
 	}, clean.Options{Cache: c.Cache, Homes: c.Homes, Batches: c.Batches, Runs: c.Runs, Unapplied: c.Unapplied, Undo: config.On(a.Undo)})

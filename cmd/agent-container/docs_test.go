@@ -90,8 +90,8 @@ func TestExampleHasEveryKeyAtItsDefault(t *testing.T) {
 	}
 	dirs := config.Dirs{Cwd: t.TempDir(), Home: t.TempDir(), Config: t.TempDir()}
 	check := must(vendors.Load(dirs.Config)).Check
-	shown := must(config.Load(dirs, config.Settings{}, must(filepath.Abs(root+example)), check)).Print()
-	if defaults := must(config.Load(dirs, config.Settings{}, "", check)).Print(); shown != defaults {
+	shown := must(config.Load(dirs, config.Settings{}, must(filepath.Abs(root+example)), check)).Settings.Print()
+	if defaults := must(config.Load(dirs, config.Settings{}, "", check)).Settings.Print(); shown != defaults {
 		t.Errorf("the example gives\n%s\nand the defaults are\n%s", shown, defaults)
 	}
 }

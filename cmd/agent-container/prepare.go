@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/cache"
@@ -14,6 +15,7 @@ import (
 type prepareCmd struct {
 	Names  []string `arg:"" optional:"" name:"agent" help:"Agents to install; none: the configured one."`
 	Update bool     `help:"Fetch the latest image and agents, without disturbing live runs."`
+	Shared bool     `help:"Fill the site's shared_cache, for every user."`
 }
 
 func (c *prepareCmd) Run(a *app) error {
@@ -22,6 +24,13 @@ func (c *prepareCmd) Run(a *app) error {
 		return err
 	}
 	cfg := approved.Config()
+	newFetcher := prepare.NewFetcher
+	if c.Shared {
+		if cfg.Site.SharedCache == "" {
+			return errors.New("--shared needs a shared cache; set shared_cache in /etc/agent-container/config.toml, or in the file that AGENT_CONTAINER_SITE_CONFIG names")
+		}
+		newFetcher = prepare.NewSharedFetcher
+	}
 	if len(c.Names) == 0 {
 		c.Names = []string{cmp.Or(cfg.Agent, config.DefaultAgent)}
 	}
@@ -33,14 +42,14 @@ func (c *prepareCmd) Run(a *app) error {
 	}
 	if a.DryRun {
 		options := engine.Options(cfg, a.host, approved.Programs(), a.console)
-		options.Remember = false
+		options.Remember, options.Cache.FillsShared = false, c.Shared
 		chosen, err := engine.ChoosePreview(a.ctx, cfg.Settings, options)
 		if err == nil {
-			a.console.Say("would prepare %s and %d agent(s) for %s, in %s", chosen.Image(cfg.Settings).Ref, len(agents), chosen.Name, options.Cache.Dir)
+			a.console.Say("would prepare %s and %d agent(s) for %s, in %s", chosen.Image(cfg.Settings).Ref, len(agents), chosen.Name, options.Cache.Target())
 		}
 		return err
 	}
-	fetcher, err := prepare.NewFetcher(a.ctx, approved, a.console)
+	fetcher, err := newFetcher(a.ctx, approved, a.console)
 	if err != nil {
 		return err
 	}

@@ -29,6 +29,21 @@ func resolve(request plan.Request) (*plan.ResolvedPaths, error) {
 	return plan.ResolvePaths(request)
 }
 
+// build is the only way to a plan, so that none escapes the site's rules.
+func build(request plan.Request, resolved *plan.ResolvedPaths) (*plan.Plan, error) {
+	if err := request.Config.CheckSite(); err != nil {
+		return nil, err
+	}
+	p, err := plan.Build(request, resolved)
+	if err == nil {
+		err = p.ApplySite(request)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
 // Inspect reviews a request, and asks nothing. Unless the request is a dry run, it puts new restrictions on record.
 func Inspect(request plan.Request) (Review, error) {
 	resolved, err := resolve(request)
@@ -38,7 +53,7 @@ func Inspect(request plan.Request) (Review, error) {
 	approvals := request.Config.Approvals()
 	review := Review{Request: request, Paths: resolved, Pending: approvals.Pending(resolved.Escapes)}
 	request.Unapproved = len(review.Pending) > 0
-	review.Plan, err = plan.Build(request, resolved)
+	review.Plan, err = build(request, resolved)
 	if err == nil && !request.Unapproved && request.Remember {
 		err = approvals.Approve(nil)
 	}

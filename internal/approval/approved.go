@@ -47,7 +47,7 @@ func (a *Approved) Workspace() string {
 func (a *Approved) Plan() (*plan.Plan, error) {
 	var err error
 	if a.planned == nil {
-		a.planned, err = plan.Build(a.request, a.paths)
+		a.planned, err = build(a.request, a.paths)
 	}
 	if err == nil && a.planned.Stop != nil {
 		return nil, a.planned.Stop

@@ -76,9 +76,11 @@ func (s Stored) Variables(facts host.Facts) ([]string, error) {
 
 // Restore approves a task again, unless a path has come to lead somewhere else. agent may be empty.
 func (s Stored) Restore(facts host.Facts, agent string, task plan.Task) (*Approved, error) {
-	cfg := *s.Config
-	request := plan.Request{Config: &cfg, Host: facts.With(s.Search), Task: task, Remember: true}
-	var err error
+	cfg, err := s.Config.UnderCurrentSite(config.FindSiteFiles())
+	if err != nil {
+		return nil, err
+	}
+	request := plan.Request{Config: cfg, Host: facts.With(s.Search), Task: task, Remember: true}
 	if request.Config.EnvVars, err = s.Variables(facts); err != nil {
 		return nil, err
 	}

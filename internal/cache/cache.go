@@ -36,9 +36,13 @@ const (
 	manifestName  = ".complete"
 )
 
-// Cache is one cache directory.
+// Cache is the user's cache directory, and the site's if there is one.
 type Cache struct {
-	Dir     string
+	Dir string
+	// Shared is only read, unless FillsShared is set. Then it takes the place of Dir for every entry.
+	Shared      string
+	FillsShared bool
+
 	Console console.Console
 }
 
@@ -46,16 +50,18 @@ type Cache struct {
 type Builder func(out, work string) (version string, err error)
 
 // Current is where the entry's current version is found once it is built.
-func (c Cache) Current(key string) string { return filepath.Join(c.Dir, key, currentLink) }
+func (c Cache) Current(key string) string { return filepath.Join(c.holder(key), key, currentLink) }
 
 // Downloads is where the entry's builder may keep what a later one need not fetch again.
 // It outlasts a failure, and is removed once a version is published or the disk is full.
-func (c Cache) Downloads(key string) string { return filepath.Join(c.Dir, key, downloadsDir) }
+func (c Cache) Downloads(key string) string { return filepath.Join(c.Target(), key, downloadsDir) }
 
 // Lookup returns the directory of the entry's current version, if that is whole.
-func (c Cache) Lookup(key string) (string, bool) {
-	name, err := os.Readlink(c.Current(key))
-	dir := filepath.Join(c.Dir, key, filepath.Base(name))
+func (c Cache) Lookup(key string) (string, bool) { return lookupIn(c.holder(key), key) }
+
+func lookupIn(cacheDir, key string) (string, bool) {
+	name, err := os.Readlink(filepath.Join(cacheDir, key, currentLink))
+	dir := filepath.Join(cacheDir, key, filepath.Base(name))
 	return dir, err == nil && whole(dir)
 }
 
@@ -65,17 +71,17 @@ func Version(dir string) string { return strings.TrimPrefix(filepath.Base(dir), 
 // Ensure returns the directory of the entry's current version. It builds one if
 // there is none or refresh is set; of many callers, one builds and the rest wait.
 func (c Cache) Ensure(ctx context.Context, key string, refresh bool, build Builder) (string, error) {
-	if dir, ok := c.Lookup(key); ok && !refresh && !abandoned(filepath.Join(c.Dir, key)) {
+	if dir, ok := c.Lookup(key); ok && !refresh && !abandoned(filepath.Join(c.Target(), key)) {
 		return dir, nil
 	}
 	dir, err := c.build(ctx, key, refresh, build)
-	return dir, ExplainFull(err, c.Dir, "--cache-dir")
+	return dir, ExplainFull(err, c.Target(), "--cache-dir")
 }
 
 func (c Cache) build(ctx context.Context, key string, refresh bool, build Builder) (string, error) {
-	entry := filepath.Join(c.Dir, key)
-	if err := os.MkdirAll(entry, 0o700); err != nil {
-		return "", fmt.Errorf("%w; choose another place with --cache-dir", err)
+	entry, err := c.makeEntry(key)
+	if err != nil {
+		return "", err
 	}
 	unlock, err := Lock(ctx, entry, func(owner string) { c.Console.Say("waiting for %s, which is preparing %s", owner, key) })
 	if err != nil {
@@ -95,16 +101,16 @@ func (c Cache) build(ctx context.Context, key string, refresh bool, build Builde
 	stage := filepath.Join(entry, stagePrefix+rand.Text())
 	defer discard(stage)
 	out, work := filepath.Join(stage, "out"), filepath.Join(stage, "work")
-	if err := errors.Join(os.MkdirAll(out, 0o755), os.Mkdir(work, 0o700)); err != nil {
+	if err := errors.Join(os.Mkdir(stage, 0o700), os.Mkdir(out, 0o755), os.Mkdir(work, 0o700)); err != nil {
 		return "", err
 	}
-	var dir string
 	version, err := build(out, work)
-	if err == nil {
-		dir, err = publish(entry, out, versionPrefix+version)
-	} else {
-		// Not every installer says that the disk is full, so ask the disk.
-		err = errors.Join(err, TryWriting(work))
+	dir, found := c.Lookup(key)
+	switch {
+	case err != nil: // not every installer says that the disk is full, so ask the disk
+		dir, err = "", errors.Join(err, TryWriting(work))
+	case !found || Version(dir) != version: // else an update found nothing new, and may have built nothing
+		dir, err = c.publish(entry, out, versionPrefix+version)
 	}
 	if err == nil || IsFull(err) {
 		discard(c.Downloads(key))
@@ -112,11 +118,16 @@ func (c Cache) build(ctx context.Context, key string, refresh bool, build Builde
 	return dir, err
 }
 
-func publish(entry, out, name string) (string, error) {
+func (c Cache) publish(entry, out, name string) (string, error) {
 	dir := filepath.Join(entry, name)
 	if !whole(dir) { // a whole one may be in use, and is the same anyway
 		if err := writeManifest(out); err != nil {
 			return "", err
+		}
+		if c.FillsShared {
+			if err := makePublic(out); err != nil {
+				return "", err
+			}
 		}
 		discard(dir)
 		if err := os.Rename(out, dir); err != nil {

@@ -50,14 +50,17 @@ type Item struct {
 	Current, InUse bool
 }
 
-// Versions lists everything in the cache, given the paths that are in use.
+// Versions lists everything in the user's own cache, given the paths that are in use.
 func (c Cache) Versions(used []string) (items []Item) {
+	if paths.Within(c.Dir, c.Shared) { // other users' runs leave no lease there
+		return nil
+	}
 	for _, kind := range Kinds {
 		entries, _ := os.ReadDir(filepath.Join(c.Dir, kind))
 		for _, entry := range entries {
 			key := filepath.Join(kind, entry.Name())
 			dir := filepath.Join(c.Dir, key)
-			current, _ := c.Lookup(key)
+			current, _ := lookupIn(c.Dir, key)
 			building := isLocked(dir)
 			versions, _ := os.ReadDir(dir)
 			for _, version := range versions {

@@ -130,7 +130,17 @@ func ChoosePreview(ctx context.Context, settings config.Settings, options backen
 	return Preview{Describer: chosen.Backend, Kind: chosen.Kind, Why: chosen.Why}, err
 }
 
+// Cache is the cache that the settings name, with the site's.
+func Cache(cfg *config.Config, con console.Console) cache.Cache {
+	store := cache.Cache{Dir: paths.Real(cfg.CacheDir), Console: con}
+	if cfg.Site.SharedCache != "" {
+		store.Shared = paths.Real(cfg.Site.SharedCache)
+		store.FillsShared = store.Dir == store.Shared
+	}
+	return store
+}
+
 // Options are what a backend needs. programs must come from the settings' resolved paths.
 func Options(cfg *config.Config, facts host.Facts, programs host.Programs, con console.Console) backend.Options {
-	return backend.Options{Cache: cache.Cache{Dir: paths.Real(cfg.CacheDir), Console: con}, Console: con, Host: facts, Programs: programs, Remember: true}
+	return backend.Options{Cache: Cache(cfg, con), Console: con, Host: facts, Programs: programs, Remember: true}
 }

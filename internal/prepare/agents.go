@@ -3,6 +3,8 @@ package prepare
 import (
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/cache"
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/engine"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/vendors"
@@ -19,7 +21,7 @@ type AgentState struct {
 // Describe says whether an agent is installed, and how it would sign in.
 func Describe(agent *vendors.Agent, cfg *config.Config, facts host.Facts) AgentState {
 	state := AgentState{Name: agent.Name, Title: agent.Title}
-	if dir, installed := (cache.Cache{Dir: cfg.CacheDir}).Lookup(AgentKey(agent)); installed {
+	if dir, installed := engine.Cache(cfg, console.Console{}).Lookup(AgentKey(agent)); installed {
 		state.Version = cache.Version(dir)
 	}
 	cfg = cfg.ForAgent(agent.Name)

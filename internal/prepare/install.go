@@ -39,10 +39,10 @@ func AgentKey(agent *vendors.Agent) string {
 // Agent returns the agent's directory in the cache. image is the run's, which installs it if it can.
 func (f Fetcher) Agent(ctx context.Context, agent *vendors.Agent, image string, update bool) (string, error) {
 	return f.cache.Ensure(ctx, AgentKey(agent), update, func(out, work string) (string, error) {
-		f.console.Say("installing %s into %s; this is done once", agent.Title, f.cache.Dir)
+		f.console.Say("installing %s into %s; this is done once", agent.Title, f.cache.Target())
 		version, err := f.install(ctx, agent, image, f.UsesHostImage(), out, work)
 		isDefault := f.runtime.Engine.Image(f.approved.Config().Settings).Ref == f.runtime.Engine.Image(config.Settings{}).Ref
-		if exit, ok := errors.AsType[session.ExitError](err); ok && exit.Code == notFound && !isDefault {
+		if exit, ok := errors.AsType[session.ExitError](err); ok && exit.Code == notFound && !isDefault && len(f.approved.Config().Site.Find("image")) == 0 {
 			f.console.Say("this image lacks what %s needs to install, so the default image installs it", agent.Name)
 			if image, err = f.Image(ctx, config.Settings{}, false); err == nil {
 				version, err = f.install(ctx, agent, image, false, out, work)

@@ -37,8 +37,22 @@ type Fetcher struct {
 
 // NewFetcher chooses the engine.
 func NewFetcher(ctx context.Context, approved *approval.Approved, con console.Console) (Fetcher, error) {
+	return newFetcher(ctx, approved, false, con)
+}
+
+// NewSharedFetcher is NewFetcher for an administrator, who fills the site's shared cache.
+func NewSharedFetcher(ctx context.Context, approved *approval.Approved, con console.Console) (Fetcher, error) {
+	return newFetcher(ctx, approved, true, con)
+}
+
+func newFetcher(ctx context.Context, approved *approval.Approved, fillsShared bool, con console.Console) (Fetcher, error) {
 	cfg := approved.Config()
-	chosen, err := engine.Choose(ctx, cfg.Settings, engine.Options(cfg, approved.Host(), approved.Programs(), con))
+	if err := cfg.CheckSite(); err != nil {
+		return Fetcher{}, err
+	}
+	options := engine.Options(cfg, approved.Host(), approved.Programs(), con)
+	options.Cache.FillsShared = options.Cache.FillsShared || fillsShared
+	chosen, err := engine.Choose(ctx, cfg.Settings, options)
 	if err != nil {
 		return Fetcher{}, err
 	}
