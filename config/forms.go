@@ -58,7 +58,7 @@ func (d setting) normalize(value string, from origin) (string, error) {
 		}
 		return mount.String(), err
 	case "image":
-		if IsImageFile(value) {
+		if IsImageFile(value) || IsDockerfile(value) {
 			return from.path(value)
 		}
 		if word == "host" || word == "toolbox" {

@@ -21,7 +21,7 @@ import (
 type Settings struct {
 	Agent  string `key:"agent" form:"agent" trust:"pin" asks:"run the agent version" options:"first" short:"c" aliases:"container" group:"run" placeholder:"NAME" help:"Agent to run; NAME@VERSION pins it. Default: codex."`
 	Engine string `key:"engine" modes:"auto,apptainer,docker" base:"auto" trust:"harmless" options:"first" group:"run" placeholder:"NAME" help:"auto, apptainer or docker."`
-	Image  string `key:"image" form:"image" trust:"approve" asks:"use the image" options:"first" group:"run" placeholder:"REF" help:"A registry reference, a .sif file, toolbox or host. Default: node:24-bookworm."`
+	Image  string `key:"image" form:"image" trust:"approve" asks:"use the image" options:"first" group:"run" placeholder:"REF" help:"A registry reference, a .sif file, a Dockerfile, toolbox or host. Default: node:24-bookworm."`
 
 	RWDirs        List      `key:"rw_dirs" form:"path" trust:"outside" asks:"read and write" options:"first" name:"rw-dir" group:"files" placeholder:"DIR" help:"Directory the agent may change. Default: the current one."`
 	RODirs        List      `key:"ro_dirs" form:"path" trust:"outside" asks:"read" options:"first" name:"ro-dir" group:"files" placeholder:"DIR" help:"Directory the agent may read."`
@@ -55,7 +55,7 @@ type Settings struct {
 	Packages     List   `key:"packages" form:"package" trust:"approve" asks:"install the package" options:"first" name:"package" group:"tools" placeholder:"NAME" help:"Distribution package to add to the image, once."`
 	ToolboxBase  string `key:"toolbox_base" form:"image" trust:"approve" asks:"build the toolbox on the image" options:"first" group:"tools" placeholder:"REF" help:"Debian or Ubuntu image that toolbox is built on. Default: node:24-bookworm-slim."`
 	RTK          *bool  `key:"rtk" trust:"harmless" name:"rtk" negatable:"" group:"tools" help:"Set up RTK for the agent (on in toolbox)."`
-	InheritTools *bool  `key:"inherit_tools" trust:"approve" asks:"read your loaded modules and environments: inherit_tools =" negatable:"" group:"tools" help:"Show loaded modules and the active conda or virtual env."`
+	InheritTools *bool  `key:"inherit_tools" trust:"approve" asks:"read your loaded modules and environments: inherit_tools =" negatable:"" group:"tools" help:"Show loaded modules, conda, and the active or the project's virtual env."`
 	GPU          *bool  `key:"gpu" trust:"approve" asks:"use this host's GPUs: gpu =" name:"gpu" negatable:"" group:"tools" help:"Pass GPUs in (on in a Slurm job that has some)."`
 
 	DockerArgs    List `key:"docker_args" trust:"sequence" asks:"give Docker the raw options" kong:"-"`

@@ -51,7 +51,7 @@ func Inspect(request plan.Request) (Review, error) {
 		return Review{}, err
 	}
 	approvals := request.Config.Approvals()
-	review := Review{Request: request, Paths: resolved, Pending: approvals.Pending(resolved.Escapes)}
+	review := Review{Request: request, Paths: resolved, Pending: approvals.Pending(resolved.Grants())}
 	request.Unapproved = len(review.Pending) > 0
 	review.Plan, err = build(request, resolved)
 	if err == nil && !request.Unapproved && request.Remember {
@@ -82,7 +82,7 @@ func ApproveSettings(ctx context.Context, request plan.Request, con console.Cons
 	if err != nil {
 		return nil, err
 	}
-	if pending := request.Config.Approvals().Pending(resolved.Escapes); len(pending) > 0 {
+	if pending := request.Config.Approvals().Pending(resolved.Grants()); len(pending) > 0 {
 		if err := ask(ctx, request.Config, pending, con); err != nil {
 			return nil, err
 		}

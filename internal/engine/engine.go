@@ -82,6 +82,9 @@ func allowed(settings config.Settings) []Kind {
 		if settings.Engine != "auto" {
 			return kind.Name != settings.Engine
 		}
+		if config.IsDockerfile(plan.Image(settings, false).Ref) {
+			return !kind.IsDaemon
+		}
 		return kind.IsDaemon && config.IsImageFile(settings.Image) || !kind.IsDaemon && runtime.GOOS != "linux"
 	})
 }

@@ -36,7 +36,7 @@ func (p *Plan) ApplySite(request Request) error {
 		}
 	}
 	p.Policy.PublicHosts = allowed
-	return limited(slices.DeleteFunc(slices.Concat(p.refusedHosts(cfg), p.refusedMounts(request), refusedKeys(request)), func(err error) bool { return err == nil }))
+	return limited(slices.DeleteFunc(slices.Concat(p.refusedHosts(cfg), p.refusedMounts(request)), func(err error) bool { return err == nil }))
 }
 
 func (p *Plan) refusedHosts(cfg *config.Config) (problems []error) {
@@ -139,23 +139,4 @@ func overlaps(path, pattern string) bool {
 	}
 	_, err := os.Lstat(path)
 	return len(names) >= len(wanted) || !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)
-}
-
-// refusedKeys keeps env_vars and env_files from bringing in the API keys that the site keeps outside.
-func refusedKeys(request Request) (problems []error) {
-	for _, rule := range request.Config.Site.Find("keys") {
-		if config.KeysMode(rule.Values[0]) == config.KeysInside {
-			continue
-		}
-		listed, _ := listedVariables(request) // planning has reported any error
-		for _, vendor := range request.Catalog {
-			for _, key := range vendor.Keys {
-				if listed[key.Name] != "" {
-					delete(listed, key.Name)
-					problems = append(problems, rule.Refuse("passing in "+key.Name, "take it out of env_vars and env_files"))
-				}
-			}
-		}
-	}
-	return problems
 }

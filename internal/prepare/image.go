@@ -18,6 +18,12 @@ func (f Fetcher) UsesHostImage() bool {
 func (f Fetcher) Image(ctx context.Context, settings config.Settings, update bool) (string, error) {
 	image := f.runtime.Engine.Image(settings)
 	image.Update = update
+	if config.IsDockerfile(image.Ref) {
+		var err error
+		if image.Dockerfile, err = f.approved.Dockerfile(); err != nil {
+			return "", err
+		}
+	}
 	image.Run = func(ctx context.Context, start backend.Starter, script string) error {
 		helper := plan.HelperRun{Script: script, AsRoot: script != "", Env: f.installerEnv(nil)}
 		if script == "" {

@@ -1,0 +1,9 @@
+// Package docs gives the behaviour suite the pages whose examples it runs. The program does not use it.
+package docs
+
+import _ "embed"
+
+// Sites is the page for administrators.
+//
+//go:embed sites.md
+var Sites string
