@@ -17,9 +17,8 @@ import (
 )
 
 const (
-	label    = "agent-container"
-	hostname = "sandbox"
-	shmSize  = 2 << 30 // Docker's 64 MiB is too little for browsers and data loaders
+	label   = "agent-container"
+	shmSize = 2 << 30 // Docker's 64 MiB is too little for browsers and data loaders
 )
 
 func containerName(scratch string) string { return label + "-" + filepath.Base(scratch) }
@@ -32,7 +31,7 @@ func (b *Backend) user(spec backend.Spec) host.User {
 	return spec.User
 }
 
-// etcFiles gives the user a name, and localhost an address, in any image.
+// etcFiles gives the user a name in any image, and keeps the host's search domains out.
 func (b *Backend) etcFiles(spec backend.Spec) map[string]string {
 	user := b.user(spec)
 	files := map[string]string{
@@ -42,8 +41,8 @@ func (b *Backend) etcFiles(spec backend.Spec) map[string]string {
 	for _, group := range user.Groups {
 		files["group"] += fmt.Sprintf("group%d:x:%d:%s\n", group, group, user.Name)
 	}
-	if !spec.HostNetwork {
-		files["hosts"] = "127.0.0.1 localhost " + hostname + "\n::1 localhost\n"
+	if !spec.HostNetwork && !spec.ChoosesNetwork() && (spec.NoNetworkNamespace || b.daemon.Podman) { // else the engine leaves it empty
+		files["resolv.conf"] = "nameserver 127.0.0.1\n"
 	}
 	return files
 }
@@ -51,7 +50,7 @@ func (b *Backend) etcFiles(spec backend.Spec) map[string]string {
 // configure translates spec. A container that builds an image is root in a writable one.
 func (b *Backend) configure(spec backend.Spec, building bool) (*container.Config, *container.HostConfig) {
 	config := &container.Config{
-		Image: spec.Image, User: "0:0", WorkingDir: "/",
+		Image: spec.Image, User: "0:0", WorkingDir: "/", Hostname: backend.Hostname,
 		Entrypoint: []string{backend.GuestPath}, Cmd: []string{wire.GuestFlag, wire.OverStdio},
 		// StdinOnce is the lifeline: the guest reads EOF when the launcher dies.
 		OpenStdin: true, StdinOnce: true, AttachStdin: true, AttachStdout: true, AttachStderr: true,
@@ -60,14 +59,13 @@ func (b *Backend) configure(spec backend.Spec, building bool) (*container.Config
 	}
 	host := &container.HostConfig{
 		NetworkMode: "host", ShmSize: shmSize, Init: new(false),
-		LogConfig: container.LogConfig{Type: "none"}, // the stream holds the user's variables
-		// Without a label, SELinux allows the mounts and host files need no relabelling.
-		SecurityOpt: []string{"no-new-privileges", "label=disable"},
+		LogConfig:   container.LogConfig{Type: "none"}, // the stream holds the user's variables
+		SecurityOpt: b.securityOptions(),
 		Tmpfs:       map[string]string{"/tmp": "exec,mode=1777", "/var/tmp": "exec,mode=1777"},
 	}
-	if !spec.HostNetwork {
+	if !spec.HostNetwork && !spec.NoNetworkNamespace {
 		// NetworkDisabled skips the daemon's network hook, which is half of a start.
-		host.NetworkMode, config.NetworkDisabled, config.Hostname = "none", true, hostname
+		host.NetworkMode, config.NetworkDisabled = "none", true
 	}
 	if b.daemon.Podman { // it would set a systemd timer even for NONE
 		config.Healthcheck = nil
@@ -78,7 +76,7 @@ func (b *Backend) configure(spec backend.Spec, building bool) (*container.Config
 	mounts := spec.Mounts
 	for _, name := range slices.Sorted(maps.Keys(b.etcFiles(spec))) {
 		target := "/etc/" + name
-		if (!building || name == "hosts") && !slices.ContainsFunc(mounts, func(m backend.Mount) bool { return target == m.Target }) {
+		if !building && !slices.ContainsFunc(mounts, func(m backend.Mount) bool { return target == m.Target }) {
 			mounts = append(slices.Clip(mounts), backend.Mount{Source: filepath.Join(spec.Scratch, name), Target: target, ReadOnly: true})
 		}
 	}
@@ -99,6 +97,10 @@ func (b *Backend) configure(spec backend.Spec, building bool) (*container.Config
 		host.GroupAdd = append(host.GroupAdd, strconv.Itoa(group))
 	}
 	host.AutoRemove, host.ReadonlyRootfs, host.CapDrop = true, true, []string{"ALL"}
+	if !spec.HostNetwork {
+		// Only with this does the engine's filter allow the mediator's calls. No process gets the capability: the guest checks that.
+		host.CapAdd = []string{"SYS_PTRACE"}
+	}
 	addGPU(spec.GPU, config, host)
 	return config, host
 }
@@ -151,12 +153,13 @@ func (b *Backend) arguments(spec backend.Spec) []string {
 		}
 	}
 	// Docker refuses two networks, and the user's is the one they asked for.
-	if !slices.ContainsFunc(spec.RawArgs, func(arg string) bool { return strings.HasPrefix(arg, "--net") }) {
+	if !spec.ChoosesNetwork() {
 		add("--network", string(host.NetworkMode))
 		add("--hostname", config.Hostname)
 	}
 	add("--userns", string(host.UsernsMode))
 	add("--cap-drop", host.CapDrop...)
+	add("--cap-add", host.CapAdd...)
 	add("--security-opt", host.SecurityOpt...)
 	add("--group-add", host.GroupAdd...)
 	add("--env", config.Env...)

@@ -74,7 +74,7 @@ func Examine(ctx context.Context, approved *approval.Approved, agent *vendors.Ag
 	if works {
 		d.sandbox(ctx)
 	}
-	d.network()
+	d.network(ctx)
 	d.login()
 	d.slurm(ctx)
 	return d.report

@@ -51,7 +51,7 @@ func (d *doctor) storage() {
 }
 
 // network connects to the agent's API the way the gateway would.
-func (d *doctor) network() {
+func (d *doctor) network(ctx context.Context) {
 	destination := ""
 	if len(d.agent.Hosts) > 0 {
 		host, port, _ := config.ParseHost(strings.TrimPrefix(d.agent.Hosts[0], "*."))
@@ -70,7 +70,7 @@ func (d *doctor) network() {
 	if proxy, _ := network.Proxy(&url.URL{Scheme: "https", Host: destination}); proxy != nil {
 		way = "through the proxy " + proxy.Host
 	}
-	conn, err := gateway.New(gateway.Policy{Any: true}, network, "").Connect(destination)
+	conn, err := gateway.New(gateway.Policy{Any: true}, network, "").Connect(ctx, destination)
 	if err != nil {
 		d.add("network", Fail, fmt.Sprintf("%s cannot be reached %s: %v", destination, way, err), "export the site's proxy as HTTPS_PROXY=http://[USER:PASSWORD@]HOST:PORT, or correct it")
 		return

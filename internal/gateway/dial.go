@@ -28,7 +28,8 @@ type Network struct {
 	Dial    func(ctx context.Context, network, address string) (net.Conn, error)
 	// Proxy returns the site's proxy for a URL, or nil.
 	Proxy func(*url.URL) (*url.URL, error)
-	Own   func() []netip.Addr
+	// Own returns the subnets that this host is attached to.
+	Own func() []netip.Prefix
 	// RootCAs returns the certificates to trust, or nil for the system's. It is slow, so it is called only when needed.
 	RootCAs func() *x509.CertPool
 }
@@ -42,11 +43,11 @@ func HostNetwork(facts host.Facts) Network {
 		},
 		Dial:  (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
 		Proxy: httpproxy.FromEnvironment().ProxyFunc(),
-		Own: func() (own []netip.Addr) {
+		Own: func() (own []netip.Prefix) {
 			addresses, _ := net.InterfaceAddrs()
 			for _, address := range addresses {
 				if prefix, err := netip.ParsePrefix(address.String()); err == nil {
-					own = append(own, prefix.Addr())
+					own = append(own, prefix)
 				}
 			}
 			return own
@@ -54,15 +55,21 @@ func HostNetwork(facts host.Facts) Network {
 	}
 }
 
+const connectTimeout = time.Minute
+
 // Connect opens a tunnel to destination, if the policy allows it.
-func (g *Gateway) Connect(destination string) (_ net.Conn, err error) {
+func (g *Gateway) Connect(ctx context.Context, destination string) (_ net.Conn, err error) {
 	defer func() { g.attempts.noteError(destination, err) }()
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	r, err := g.route(ctx, "https", destination)
 	if err != nil {
 		return nil, err
 	}
+	return g.follow(ctx, r)
+}
+
+func (g *Gateway) follow(ctx context.Context, r route) (net.Conn, error) {
 	if r.proxy != nil {
 		return g.throughProxy(ctx, r.proxy, hostPort(r.host, r.port))
 	}
@@ -72,6 +79,9 @@ func (g *Gateway) Connect(destination string) (_ net.Conn, err error) {
 // direct races the addresses, a little apart, so that a dead route to one costs little.
 func (g *Gateway) direct(ctx context.Context, r route) (net.Conn, error) {
 	const stagger = 250 * time.Millisecond
+	if len(r.addresses) == 1 {
+		return g.network.Dial(ctx, "tcp", netip.AddrPortFrom(r.addresses[0], r.port).String())
+	}
 	type attempt struct {
 		conn net.Conn
 		err  error

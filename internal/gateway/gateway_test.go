@@ -55,7 +55,7 @@ func (f *fakeNetwork) gateway(policy Policy, proxy string) *Gateway {
 			}
 			return site, err
 		},
-		Own: func() []netip.Addr { return []netip.Addr{netip.MustParseAddr("198.51.100.1")} },
+		Own: func() []netip.Prefix { return prefixes("198.51.100.1/24") },
 	}, "")
 }
 
@@ -98,7 +98,7 @@ func TestPolicyAppliesToDialledAddress(t *testing.T) {
 	} {
 		var network fakeNetwork
 		g := network.gateway(c.policy, c.proxy)
-		_, err := g.Connect(c.destination)
+		_, err := g.Connect(t.Context(), c.destination)
 		blocked := status(err) == http.StatusForbidden
 		if dialled := strings.Join(network.dialled, " "); dialled != c.dials || blocked != (c.dials == "") || len(network.lookups) > 1 || blocked != (len(g.Log.Blocked()) == 1) {
 			t.Errorf("%s dialled %q, want %q; looked up %v: %v", c.destination, dialled, c.dials, network.lookups, err)
@@ -108,7 +108,7 @@ func TestPolicyAppliesToDialledAddress(t *testing.T) {
 
 func TestNameOffAllowlistIsNotLookedUp(t *testing.T) {
 	var network fakeNetwork
-	if _, err := network.gateway(Policy{}, "").Connect("data.leak.test:53"); err == nil || network.lookups != nil {
+	if _, err := network.gateway(Policy{}, "").Connect(t.Context(), "data.leak.test:53"); err == nil || network.lookups != nil {
 		t.Errorf("looked up %v: %v", network.lookups, err)
 	}
 }
@@ -193,7 +193,7 @@ func FuzzSOCKS(f *testing.F) {
 			return
 		}
 		var network fakeNetwork
-		_, _ = network.gateway(Policy{Public: true}, "").Connect(destination)
+		_, _ = network.gateway(Policy{Public: true}, "").Connect(context.Background(), destination)
 		for _, dialled := range network.dialled {
 			if address := netip.MustParseAddrPort(dialled).Addr(); address.IsPrivate() || !address.IsGlobalUnicast() {
 				t.Errorf("%q dialled %s", destination, dialled)

@@ -29,6 +29,8 @@ type Log struct {
 type Refusals struct {
 	// Calls are not listed for their key. Ambiguous ones are refused whatever is listed.
 	Calls, Ambiguous []string
+	// Denied are in deny_hosts.
+	Denied []string
 	// Peers connected to a port that is not theirs.
 	Peers []string
 }
@@ -59,7 +61,7 @@ func (l *Log) remember(list *[]string, item string) {
 func (l *Log) Refused() Refusals {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return Refusals{Calls: slices.Clone(l.refused.Calls), Ambiguous: slices.Clone(l.refused.Ambiguous), Peers: slices.Clone(l.refused.Peers)}
+	return Refusals{Calls: slices.Clone(l.refused.Calls), Ambiguous: slices.Clone(l.refused.Ambiguous), Denied: slices.Clone(l.refused.Denied), Peers: slices.Clone(l.refused.Peers)}
 }
 
 // Blocked lists the values of --allow-host that would have let the blocked connections through.

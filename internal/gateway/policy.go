@@ -21,6 +21,18 @@ type Policy struct {
 	PublicHosts []string
 	// Hosts were named by the user, and may be reached at private addresses too.
 	Hosts []string
+	// Denied are names, addresses and ranges that are never reached, whatever else allows them.
+	Denied []string
+}
+
+func (p Policy) deniesName(host string, port uint16) bool { return matches(p.Denied, host, port) }
+
+func (p Policy) deniesAddress(address netip.Addr, port uint16) bool {
+	address = plain(address)
+	return matches(p.Denied, address.String(), port) || slices.ContainsFunc(p.Denied, func(pattern string) bool {
+		prefix, err := netip.ParsePrefix(pattern)
+		return err == nil && prefix.Contains(address)
+	})
 }
 
 // reach is how far from the public internet a destination is; each level includes those before it.
@@ -72,17 +84,22 @@ func prefixes(texts ...string) (all []netip.Prefix) {
 	return all
 }
 
-// classify places an address. own is this host's addresses: a login node has public ones.
-func classify(address netip.Addr, own []netip.Addr) reach {
-	address = address.Unmap().WithZone("")
-	if nat64.Contains(address) {
-		address = netip.AddrFrom4([4]byte(address.AsSlice()[12:]))
+// plain is the IPv4 address that an IPv6 one may stand for.
+func plain(address netip.Addr) netip.Addr {
+	if address = address.Unmap().WithZone(""); nat64.Contains(address) {
+		return netip.AddrFrom4([4]byte(address.AsSlice()[12:]))
 	}
+	return address
+}
+
+// classify places an address. own is the subnets that this host is attached to: a campus cluster has public ones.
+func classify(address netip.Addr, own []netip.Prefix) reach {
+	address = plain(address)
 	contains := func(prefix netip.Prefix) bool { return prefix.Contains(address) }
 	switch {
 	case !address.IsGlobalUnicast() || slices.ContainsFunc(hostOnly, contains):
 		return thisHost
-	case address.IsPrivate() || slices.ContainsFunc(notPublic, contains) || slices.Contains(own, address):
+	case address.IsPrivate() || slices.ContainsFunc(notPublic, contains) || slices.ContainsFunc(own, contains):
 		return private
 	}
 	return public

@@ -12,6 +12,7 @@ import (
 	"net/http/httputil"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -28,17 +29,20 @@ var silent = log.New(io.Discard, "", 0) // the terminal is the agent's
 type Gateway struct {
 	Log *Log
 
-	policy        Policy
+	current       atomic.Pointer[Policy]
 	network       Network
-	own           func() []netip.Addr
+	own           func() []netip.Prefix
 	noDNS, hasDNS atomic.Bool
 	forwarder     http.Handler
 	attempts      attempts
+	names         names
+	resolved      resolved
 }
 
 // New returns a gateway that keeps its log at logPath, if that is not empty.
 func New(policy Policy, network Network, logPath string) *Gateway {
-	g := &Gateway{Log: &Log{path: logPath}, policy: policy, network: network, own: sync.OnceValue(network.Own)}
+	g := &Gateway{Log: &Log{path: logPath}, network: network, own: sync.OnceValue(network.Own)}
+	g.current.Store(&policy)
 	routeOf := func(ctx context.Context) route { r, _ := ctx.Value(routeKey{}).(route); return r }
 	transport := newTransport()
 	transport.Proxy = func(request *http.Request) (*url.URL, error) { return routeOf(request.Context()).proxy, nil }
@@ -54,6 +58,19 @@ func New(policy Policy, network Network, logPath string) *Gateway {
 	return g
 }
 
+func (g *Gateway) policy() Policy { return *g.current.Load() }
+
+// AllowHosts widens the policy from now on, as allow_hosts does.
+func (g *Gateway) AllowHosts(hosts ...string) {
+	for {
+		old := g.current.Load()
+		wider := *old
+		if wider.Hosts = slices.Concat(old.Hosts, hosts); g.current.CompareAndSwap(old, &wider) {
+			return
+		}
+	}
+}
+
 type routeKey struct{}
 
 func newTransport() *http.Transport {
@@ -65,15 +82,8 @@ func newTransport() *http.Transport {
 
 func (g *Gateway) reverseProxy(transport *http.Transport, rewrite func(*httputil.ProxyRequest)) http.Handler {
 	proxy := &httputil.ReverseProxy{
-		Transport: transport, Rewrite: rewrite, FlushInterval: -1, ErrorLog: silent, BufferPool: buffers{},
-		ErrorHandler: func(w http.ResponseWriter, request *http.Request, err error) {
-			g.attempts.noteError(WithPort(request.URL), err)
-			refuse(w, err)
-		},
-		ModifyResponse: func(response *http.Response) error {
-			g.attempts.note(WithPort(response.Request.URL), response.StatusCode < http.StatusBadGateway)
-			return nil
-		},
+		Transport: tracked{transport, g}, Rewrite: rewrite, FlushInterval: -1, ErrorLog: silent, BufferPool: buffers{},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { refuse(w, err) },
 	}
 	loadCertificates := sync.OnceFunc(func() { transport.TLSClientConfig = g.tlsConfig() })
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
@@ -136,7 +146,7 @@ func (g *Gateway) serveConnect(client bufferedConn) {
 	if err != nil {
 		return
 	}
-	server, err := g.Connect(request.Host)
+	server, err := g.Connect(context.Background(), request.Host)
 	if err != nil {
 		// Many clients show only the status line of a failed tunnel.
 		reason := strings.Join(strings.Fields(err.Error()), " ")

@@ -7,9 +7,9 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/agent-container/agent-container/config"
 )
@@ -18,6 +18,9 @@ import (
 type blockedError struct{ reason, allow string }
 
 func (e blockedError) Error() string {
+	if e.allow == "" {
+		return "blocked by agent-container: " + e.reason
+	}
 	return fmt.Sprintf("blocked by agent-container: %s; the user can allow it with --allow-host %s", e.reason, e.allow)
 }
 
@@ -31,6 +34,29 @@ type route struct {
 
 func hostPort(host string, port uint16) string {
 	return net.JoinHostPort(host, strconv.Itoa(int(port)))
+}
+
+func (g *Gateway) deny(host string, port uint16) error {
+	refusal := blockedError{reason: host + " is in deny_hosts"}
+	g.Log.record("blocked", hostPort(host, port), refusal.reason)
+	g.Log.remember(&g.Log.refused.Denied, hostPort(host, port))
+	return refusal
+}
+
+// checkDenied is for destinations that the rest of the policy does not judge, such as the broker's.
+func (g *Gateway) checkDenied(ctx context.Context, destination string) error {
+	policy := g.policy()
+	host, port, err := config.ParseHost(strings.ToLower(destination))
+	if err != nil || len(policy.Denied) == 0 {
+		return nil //nolint:nilerr // such a destination fails when it is dialled
+	}
+	if !policy.deniesName(host, port) {
+		found, _ := g.resolve(ctx, host, true)
+		if !slices.ContainsFunc(found, func(address netip.Addr) bool { return policy.deniesAddress(address, port) }) {
+			return nil
+		}
+	}
+	return g.deny(host, port)
 }
 
 // route resolves destination once and applies the policy to the addresses that will be dialled.
@@ -49,16 +75,24 @@ func (g *Gateway) route(ctx context.Context, scheme, destination string) (route,
 		g.Log.blocked(hostPort(host, port), refusal)
 		return route{}, refusal
 	}
-	allowed := g.policy.reach(host, port)
+	policy := g.policy()
+	if policy.deniesName(host, port) {
+		return route{}, g.deny(host, port)
+	}
+	allowed := policy.reach(host, port)
 	if allowed == nowhere { // before any lookup, which could itself carry data out
 		return block("is not on the allowlist")
 	}
+	g.attempts.begin(hostPort(host, port))
 	if r.proxy, err = g.network.Proxy(&url.URL{Scheme: scheme, Host: hostPort(host, port)}); err != nil {
 		return route{}, errors.New("the host's proxy variable is not a URL") // the cause would show its password
 	}
 	found, err := g.resolve(ctx, host, r.proxy != nil)
 	for _, address := range found {
-		if classify(address, g.own()) <= allowed {
+		if policy.deniesAddress(address, port) {
+			return route{}, g.deny(host, port)
+		}
+		if g.place(ctx, host, address) <= allowed {
 			r.addresses = append(r.addresses, address.Unmap())
 		}
 	}
@@ -74,27 +108,4 @@ func (g *Gateway) route(ctx context.Context, scheme, destination string) (route,
 	return r, nil
 }
 
-// resolve gives up early behind a proxy, and for good, since such nodes often have no DNS.
-func (g *Gateway) resolve(ctx context.Context, host string, proxied bool) ([]netip.Addr, error) {
-	if address, err := netip.ParseAddr(host); err == nil {
-		return []netip.Addr{address}, nil
-	}
-	if host == "localhost" {
-		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}, nil
-	}
-	if !proxied {
-		return g.network.Resolve(ctx, host)
-	}
-	if g.noDNS.Load() {
-		return nil, errors.New("no DNS")
-	}
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	found, err := g.network.Resolve(ctx, host)
-	if err == nil {
-		g.hasDNS.Store(true)
-	} else if errors.Is(ctx.Err(), context.DeadlineExceeded) && !g.hasDNS.Load() {
-		g.noDNS.Store(true)
-	}
-	return found, err
-}
+func (r route) urlHost() string { return strings.TrimSuffix(hostPort(r.host, r.port), ":80") }

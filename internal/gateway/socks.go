@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -34,7 +35,7 @@ func (g *Gateway) serveSOCKS(client net.Conn) {
 		reply(socksUnsupported)
 		return
 	}
-	switch server, err := g.Connect(destination); {
+	switch server, err := g.Connect(context.Background(), destination); {
 	case err == nil:
 		reply(socksOK)
 		wire.Join(client, server)

@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"runtime"
 	"sync"
 	"syscall"
 
@@ -33,8 +32,8 @@ func (g *guest) execute(command wire.Command, ownPorts []uint16) (int, error) {
 		return 0, err
 	}
 	if command.FakeOwners {
-		runtime.LockOSThread() // the filter belongs to the thread that starts the command
-		if err := fakeOwners(); err != nil {
+		var err error
+		if confined(func() { err = fakeOwners() }); err != nil {
 			return 0, fmt.Errorf("cannot install packages without root here: %w", err)
 		}
 	}
@@ -129,7 +128,7 @@ func start(argv []string, streams *stdio) (pid int, err error) {
 		if streams.terminal != nil {
 			attributes.Sys.Foreground, attributes.Sys.Ctty = true, int(streams.files[0].Fd())
 		}
-		pid, err = syscall.ForkExec(path, argv, attributes)
+		confined(func() { pid, err = syscall.ForkExec(path, argv, attributes) })
 	}
 	switch {
 	case errors.Is(err, unix.ENOENT):

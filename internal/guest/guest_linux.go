@@ -44,6 +44,7 @@ func serve(transport string) error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return err
 	}
+	dropTracing()
 	withholdDescriptors()
 	go prefetchLibc()
 	// Caught rather than ignored, since the command would inherit an ignored signal.
@@ -96,12 +97,16 @@ func (g *guest) run() error {
 	if err := verify(setup); err != nil {
 		return err
 	}
+	unmediated, err := g.confine(setup)
+	if err != nil {
+		return err
+	}
 	ports, err := g.listen(setup.Listen)
 	if err != nil {
 		return err
 	}
 	go wire.Serve(g.session, connectInside)
-	g.send(wire.Event{Kind: wire.Ready, Ports: ports})
+	g.send(wire.Event{Kind: wire.Ready, Ports: ports, Text: unmediated})
 
 	var command wire.Command
 	if err := g.orders.Decode(&command); err != nil {

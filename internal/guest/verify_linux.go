@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,8 +17,8 @@ import (
 // verify catches an engine that dropped part of the sandbox, as site settings make it do with only a warning.
 func verify(setup wire.Setup) error {
 	sameKernel := setup.Kernel == host.Kernel()
-	if setup.HostNetwork != "" && sameKernel && setup.HostNetwork == wire.Network() {
-		return failure{Kind: wire.SharedNetwork}
+	if set, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0); set != 1 && os.Getpid() == 1 { // Docker from Snap cannot set it
+		_, _, _ = syscall.AllThreadsSyscall6(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0, 0)
 	}
 	if !setup.Confined {
 		return nil

@@ -32,6 +32,8 @@ type World struct {
 	// Cwd and Stdin are those of the next commands.
 	Cwd, Stdin string
 	Env        []string
+	// Wrapper is the command through which Start runs the product.
+	Wrapper []string
 
 	terminals int
 }
@@ -185,7 +187,7 @@ func (w *World) Command(argv ...string) *Process {
 
 // Start starts the product.
 func (w *World) Start(args ...string) *Process {
-	p := w.Command(append([]string{Binary}, args...)...)
+	p := w.Command(slices.Concat(w.Wrapper, []string{Binary}, args)...)
 	w.Must(p.Start())
 	return p
 }

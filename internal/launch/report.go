@@ -13,8 +13,12 @@ func exitReport(outcome sandbox.Outcome) (messages []string) {
 		messages = append(messages, "these match hide, but were replaced or created during the run, so the agent could read them; change any secret of yours in them:"+console.Listing(outcome.Uncovered))
 	}
 	var flags []string
+	flag := "--allow-host "
+	if outcome.Offline {
+		flag = "--network allowlist " + flag
+	}
 	for _, host := range outcome.BlockedHosts {
-		flags = append(flags, "--allow-host "+console.Quote(host))
+		flags = append(flags, flag+console.Quote(host))
 	}
 	if len(flags) > 0 {
 		messages = append(messages, "the network policy blocked these hosts; allow one with:"+console.Listing(flags))
@@ -23,6 +27,9 @@ func exitReport(outcome sandbox.Outcome) (messages []string) {
 }
 
 func refusalReport(refused gateway.Refusals) (messages []string) {
+	if len(refused.Denied) > 0 {
+		messages = append(messages, "these connections were blocked by deny_hosts:"+console.Listing(refused.Denied))
+	}
 	if len(refused.Calls) > 0 {
 		messages = append(messages, "the key broker refused these calls; to allow one, add it to that key's `calls` in a vendor folder of your own, "+
 			"~/.config/agent-container/vendors/NAME/agent.toml:"+console.Listing(refused.Calls))

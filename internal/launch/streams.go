@@ -28,6 +28,7 @@ type streams struct {
 
 func connect(approved *approval.Approved, form string, p *plan.Plan, record *runs.Run, terminal *console.Console) *streams {
 	s := &streams{record: record, terminal: terminal}
+	s.IsAgent, s.Headless = !approved.Task().Exec, isHeadless(approved.Task())
 	var outs, errs []io.Writer
 	if isHeadless(approved.Task()) || terminal == nil {
 		s.stored = record.OpenOutput(p.Secrets)

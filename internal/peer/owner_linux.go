@@ -5,10 +5,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -47,6 +49,26 @@ func identify(find lookup, client, server netip.AddrPort, onWSL func() bool) str
 		return ""
 	}
 	return fmt.Sprint("uid ", found.uid)
+}
+
+// ListenerFinder returns a way to learn the inode of the socket that listens at an IPv4 address, or 0.
+func ListenerFinder() func(netip.AddrPort) uint64 {
+	nobody := netip.AddrPortFrom(netip.IPv4Unspecified(), 0)
+	find := sync.OnceValue(func() lookup {
+		known, err := net.Listen("tcp4", "127.0.0.1:0")
+		if err != nil {
+			return readTable
+		}
+		defer known.Close()
+		if _, err := askKernel(known.Addr().(*net.TCPAddr).AddrPort(), nobody); err != nil { // it lacks tcp_diag
+			return readTable
+		}
+		return askKernel
+	})
+	return func(at netip.AddrPort) uint64 {
+		found, _ := find()(at, nobody)
+		return uint64(found.inode)
+	}
 }
 
 func onWSL() bool {
@@ -123,6 +145,9 @@ func readTable(local, remote netip.AddrPort) (socket, error) {
 		return found, err
 	}
 	local6, remote6 := local.Addr().As16(), remote.Addr().As16()
+	if remote.Addr().IsUnspecified() { // a listener's
+		remote6 = [16]byte{}
+	}
 	found, err = searchTable("/proc/net/tcp6", tableForm(local6[:], local.Port()), tableForm(remote6[:], remote.Port()))
 	if errors.Is(err, os.ErrNotExist) { // IPv6 is off
 		err = errNoSocket

@@ -33,7 +33,7 @@ func BuildHelperRun(cfg *config.Config, facts host.Facts, helper HelperRun) (*Pl
 	case helper.Offline:
 		network = config.NetworkNone
 	}
-	all := combine(launcherMounts(), planProxy(network, facts, nil, links))
+	all := combine(launcherMounts(), planHosts(nil, Fence(network, facts)), planProxy(network, facts, nil, links))
 	if helper.HostImage {
 		all = combine(all, hostImageMounts(links))
 	}
@@ -68,6 +68,6 @@ func BuildHelperRun(cfg *config.Config, facts host.Facts, helper HelperRun) (*Pl
 		return nil, err
 	}
 	p.Home, p.Workdir, p.User, p.GPU = home, home, facts.User, helper.GPU
-	p.Network, p.Policy = network, gateway.Policy{Any: true}
+	p.Network, p.Policy = network, gateway.Policy{Any: !helper.Offline, Denied: cfg.DenyHosts}
 	return p, nil
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/plan"
-	"github.com/agent-container/agent-container/internal/privategit"
 	"github.com/agent-container/agent-container/internal/session"
 	"github.com/agent-container/agent-container/internal/spec"
 )
@@ -25,7 +24,7 @@ func (r *Runtime) RunHelperWith(ctx context.Context, start backend.Starter, imag
 	}
 	defer r.Wait()
 	var said console.Tail
-	outcome, err := r.runSession(ctx, &session.Session{Plan: p, Start: start, Streams: console.Console{Out: &said, Err: &said}}, spec.Assets{Image: image}, nil, privategit.Places{})
+	outcome, err := r.runSession(ctx, &session.Session{Plan: p, Start: start, Streams: console.Console{Out: &said, Err: &said}}, spec.Assets{Image: image}, nil, Attachment{})
 	switch {
 	case ctx.Err() != nil:
 		err = context.Cause(ctx)

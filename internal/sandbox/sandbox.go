@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"path/filepath"
 	"sync"
 
 	"github.com/agent-container/agent-container/backend"
@@ -56,6 +55,8 @@ type Attachment struct {
 	Starting func(scratch string) error
 	// Notices are said as they come, while the command runs.
 	Notices <-chan string
+	// IsAgent says that the command is the agent itself, and Headless that nobody watches it.
+	IsAgent, Headless bool
 	// Services serve the connections to the plan's listeners of those names.
 	Services map[string]func(net.Conn)
 }
@@ -65,8 +66,12 @@ type Outcome struct {
 	ExitCode int
 	// BlockedHosts are the values of --allow-host that would have let its connections through.
 	BlockedHosts []string
+	// Offline is set if the network was none, where that flag alone does nothing.
+	Offline bool
 	// APIUnreachable is set if the last calls to the model's API got no answer.
 	APIUnreachable bool
+	// Unmediated says why programs that ignore proxies had no network, if that was so.
+	Unmediated string
 	// Uncovered are the hidden paths that the agent came to see.
 	Uncovered []string
 	Refused   gateway.Refusals
@@ -109,7 +114,7 @@ func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, att
 		return cmp.Or(err, prevented)
 	}
 	run.Notices = attached.Notices
-	outcome, err := r.runSession(ctx, run, assets, r.Engine.RawArgs(r.config.Settings), attached.Git)
+	outcome, err := r.runSession(ctx, run, assets, r.Engine.RawArgs(r.config.Settings), attached)
 	if !began && len(attached.Overlays) > 0 && ctx.Err() == nil {
 		err = fmt.Errorf("%w: %w", ErrNoOverlay, err)
 	}
@@ -117,7 +122,7 @@ func (r *Runtime) Run(ctx context.Context, p *plan.Plan, assets spec.Assets, att
 }
 
 // runSession lays out what the plan needs on disk, runs it, and cleans up.
-func (r *Runtime) runSession(ctx context.Context, run *session.Session, assets spec.Assets, rawArgs []string, places privategit.Places) (Outcome, error) {
+func (r *Runtime) runSession(ctx context.Context, run *session.Session, assets spec.Assets, rawArgs []string, attached Attachment) (Outcome, error) {
 	options := r.Engine.Options
 	scratch, err := r.newScratch(ctx)
 	if err != nil {
@@ -132,36 +137,25 @@ func (r *Runtime) runSession(ctx context.Context, run *session.Session, assets s
 
 	run.Spec, run.Console = run.Plan.Spec(prepared), options.Console
 	run.Spec.RawArgs = rawArgs
-	logPath := ""
-	if !run.Plan.Policy.Any {
-		logPath = gateway.LogPath(filepath.Join(r.config.DataDir, "logs"), scratch.name())
-	}
-	run.Gateway = gateway.New(run.Plan.Policy, gateway.HostNetwork(options.Host), logPath)
-	finishGit := withGit(run, plan.GitDir(scratch.dir), places)
+	r.connectNetwork(run, scratch.name(), attached.Services)
+	gaveUp := r.watchAPI(ctx, run, attached)
+	finishGit := withGit(run, plan.GitDir(scratch.dir), attached.Git)
 	hidden := uncovered.Begin(run.Plan.Hidden)
 	run.Warnings = hidden.Warnings
 	code, err := run.Run(ctx)
 	seen := hidden.End() // before git replaces any of them
+	stopped := gaveUp()
+	if stopped {
+		code = 1 // whatever the agent made of being ended
+	}
 	if _, failed := errors.AsType[session.EngineError](err); failed {
 		options.Forget()
 	}
 	return Outcome{
 		ExitCode: code, Uncovered: seen, Git: finishGit(), BlockedHosts: run.Gateway.Log.Blocked(), Refused: run.Gateway.Log.Refused(),
-		APIUnreachable: run.Gateway.Unreachable(apiHosts(run.Plan)),
+		APIUnreachable: stopped || run.Gateway.Unreachable(apiHosts(run.Plan)), Unmediated: run.Unmediated,
+		Offline: run.Plan.Network == config.NetworkNone,
 	}, err
-}
-
-// apiHosts are where the broker sends keys or, if it has none, the agent's own hosts.
-func apiHosts(p *plan.Plan) (hosts []string) {
-	for _, listener := range p.Listeners {
-		if listener.Broker != nil {
-			hosts = append(hosts, gateway.WithPort(listener.Broker.Upstream))
-		}
-	}
-	if hosts == nil {
-		return p.Policy.PublicHosts
-	}
-	return hosts
 }
 
 // ExplainData names the flag that moves the data directory, if err says that it is full.

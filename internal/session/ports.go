@@ -11,26 +11,6 @@ import (
 	"github.com/agent-container/agent-container/internal/wire"
 )
 
-// serveListeners returns the handler for connections that leave the sandbox.
-func (s *Session) serveListeners() func(index uint16, conn net.Conn) {
-	var servers []func(net.Conn)
-	for _, listener := range s.Plan.Listeners {
-		switch {
-		case listener.Broker != nil:
-			servers = append(servers, s.Gateway.Broker(*listener.Broker))
-		case listener.HostPort != 0:
-			servers = append(servers, func(conn net.Conn) { s.Gateway.ServeHostPort(listener.HostPort, conn) })
-		default:
-			servers = append(servers, s.Gateway.ServeProxy)
-		}
-	}
-	return func(index uint16, conn net.Conn) {
-		if int(index) < len(servers) {
-			servers[index](conn)
-		}
-	}
-}
-
 // publisher holds the host ports that lead inside.
 type publisher struct {
 	listeners []net.Listener

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -38,6 +39,9 @@ type Session struct {
 	Spec    backend.Spec
 	Start   backend.Starter
 	Gateway *gateway.Gateway
+	Fence   wire.Fence
+	// Serve takes each connection that leaves the sandbox, with the number of its stream.
+	Serve func(number uint16, conn net.Conn)
 	// Streams are the command's. In may be nil.
 	Streams console.Console
 	// Console is for the launcher's own messages.
@@ -50,6 +54,9 @@ type Session struct {
 	Ready func() error
 	// Warnings and Notices are said as they come, while the command runs.
 	Warnings, Notices <-chan string
+	Alarms            <-chan Alarm
+	// Unmediated, once the sandbox has started, says why programs that ignore proxies have no network, if that is so.
+	Unmediated string
 
 	mux     *yamux.Session
 	sending sync.Mutex
@@ -59,6 +66,12 @@ type Session struct {
 	tty     *terminal
 	// interrupted is set once the command has been sent a signal that usually ends it, and terminating once it must end.
 	interrupted, terminating bool
+}
+
+// Alarm is said while the command runs, and ends it if it is Fatal.
+type Alarm struct {
+	Text  string
+	Fatal bool
 }
 
 // ExitError is a failure that has an exit code of its own, such as a command that was not found.
@@ -116,15 +129,12 @@ type lostError string
 
 func (e lostError) Error() string { return string(e) }
 
-const noNamespace = "this host does not give the sandbox a network of its own; run with --network host, which shares the host's"
-
 func (s *Session) engineError(what, said string) error {
-	next := "`agent-container doctor` checks the usual causes"
-	if lower := strings.ToLower(said); !s.Spec.HostNetwork && (strings.Contains(lower, "network namespace") || wire.NetworkNamespacesForbidden()) {
-		next = noNamespace
-	}
-	return EngineError{fmt.Errorf("%s\n%s", strings.TrimSuffix(what+": "+said, ": "), next)}
+	return EngineError{fmt.Errorf("%s\n`agent-container doctor` checks the usual causes", strings.TrimSuffix(what+": "+colours.ReplaceAllString(said, ""), ": "))}
 }
+
+// colours are what Apptainer puts around FATAL, even in a file.
+var colours = regexp.MustCompile("\x1b\\[[0-9;]*m")
 
 func (s *Session) drive(ctx context.Context) (int, error) {
 	var control, stdin, stdout, stderr net.Conn
@@ -144,10 +154,13 @@ func (s *Session) drive(ctx context.Context) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	go wire.Serve(s.mux, s.serveListeners())
+	go wire.Serve(s.mux, s.Serve)
 	s.forwardPublished()
 
 	command, input := s.Plan.Command(ports)
+	if s.Unmediated != "" {
+		command.Env = append([]string{wire.NodeUsesProxy + "=1"}, command.Env...)
+	}
 	signals := s.attach(&command, input == nil)
 	defer signals.release()
 	if ctx.Err() != nil { // the signal came before they were ours to pass on
@@ -202,11 +215,10 @@ func (s *Session) awaitReady(ctx context.Context) ([]uint16, error) {
 			return nil, lostError("the sandbox did not start")
 		case event.Kind == wire.ImageHangs:
 			return nil, backend.ErrImageHangs
-		case event.Kind == wire.SharedNetwork:
-			return nil, errors.New(noNamespace)
 		case event.Kind != wire.Ready || len(event.Ports) != len(s.Plan.Listeners):
 			return nil, errors.New(event.Text)
 		}
+		s.Unmediated = event.Text
 		return event.Ports, nil
 	}
 }
@@ -240,6 +252,10 @@ func (s *Session) supervise(ctx context.Context, signals *signals) (int, error) 
 			s.say("%s", warning)
 		case notice := <-s.Notices:
 			s.say("%s", notice)
+		case alarm := <-s.Alarms:
+			if s.say("%s", alarm.Text); alarm.Fatal {
+				terminate("SIGTERM")
+			}
 		case received := <-signals.received:
 			s.pass(signals, received, terminate)
 		case event, open := <-s.events:

@@ -12,15 +12,19 @@ import (
 
 // setup tells the guest what it should find. Raw engine options may change anything, so with them it checks nothing.
 func (s *Session) setup() wire.Setup {
-	setup := wire.Setup{Kernel: host.Kernel()}
+	setup := wire.Setup{Kernel: host.Kernel(), Fence: s.Fence, HostNetwork: wire.Network()}
 	for _, listener := range s.Plan.Listeners {
-		setup.Listen = append(setup.Listen, listener.Port)
+		where := wire.Listener{Port: listener.Port}
+		if listener.Service != "" {
+			where.Path = wire.ServicePath(listener.Service)
+		}
+		setup.Listen = append(setup.Listen, where)
+	}
+	if s.Spec.ChoosesNetwork() {
+		setup.Fence = wire.NoFence
 	}
 	if len(s.Spec.RawArgs) > 0 {
 		return setup
-	}
-	if !s.Spec.HostNetwork {
-		setup.HostNetwork = wire.Network()
 	}
 	setup.Confined = !s.Plan.AsRoot()
 	for _, mount := range s.Spec.Mounts {

@@ -3,7 +3,7 @@
 // One byte stream joins them, multiplexed by yamux. The launcher opens four
 // streams: control, then the command's input, output and error. Each later
 // stream is a network connection, and starts with a 16-bit number: from the
-// guest, the index of its listener; from the launcher, the port to reach.
+// guest, the index of its listener, or Lookups or Connections; from the launcher, the port to reach.
 //
 // Control messages are gob, which keeps strings that are not UTF-8 intact.
 package wire
@@ -23,12 +23,19 @@ const (
 type Setup struct {
 	// Confined asks the guest to check that it has its own processes and no capabilities.
 	Confined bool
-	// HostNetwork is the launcher's network namespace, if the guest must not be in it.
+	// Fence is the one that was planned. A guest that finds itself in HostNetwork, the launcher's namespace, uses the filter.
+	Fence       Fence
 	HostNetwork string
 	// Kernel identifies the launcher's kernel. Under another one, as in a VM, inodes differ.
 	Kernel string
 	Mounts []Mount
-	Listen []uint16 // 0 takes a free port
+	Listen []Listener
+}
+
+// Listener leads from inside to the launcher. It is a Unix socket if Path is set, and else a port; 0 takes a free one.
+type Listener struct {
+	Port uint16
+	Path string
 }
 
 // Mount is what the guest should find at a path.
@@ -70,13 +77,12 @@ type EventKind int
 
 // The kinds of event.
 const (
-	Ready         EventKind = iota // Ports are listening
-	Failed                         // Text says why the run cannot go on; Code is the exit code, if not ours
-	ImageHangs                     // the image's filesystem does not answer
-	SharedNetwork                  // the engine gave no network namespace
-	Listening                      // the command listens on Ports
-	Stopped                        // the command was suspended
-	Exited                         // with Code; the rest of its output follows
+	Ready      EventKind = iota // Ports are listening; Text, if set, says why connections are not mediated
+	Failed                      // Text says why the run cannot go on; Code is the exit code, if not ours
+	ImageHangs                  // the image's filesystem does not answer
+	Listening                   // the command listens on Ports
+	Stopped                     // the command was suspended
+	Exited                      // with Code; the rest of its output follows
 )
 
 // Event is every message from the guest.
@@ -93,11 +99,8 @@ func Network() string {
 	return name
 }
 
-// NetworkNamespacesForbidden reports whether the kernel is set to create none, as hardened clusters are.
-func NetworkNamespacesForbidden() bool {
-	limit, _ := os.ReadFile("/proc/sys/user/max_net_namespaces")
-	return string(limit) == "0\n"
-}
+// NodeUsesProxy makes Node's fetch read the proxy variables. It slows every start of Node, so it is set only where there is no other way out.
+const NodeUsesProxy = "NODE_USE_ENV_PROXY"
 
 // ImageBashEnv holds the image's own BASH_ENV inside, for a script that has taken its place.
 const ImageBashEnv = "AGENT_CONTAINER_IMAGE_BASH_ENV"
