@@ -91,7 +91,7 @@ func get(url string) string {
 }
 
 func TestHostLoopbackIsClosedUntilOpened(t *testing.T) {
-	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
+	lab.OnFences(t, func(_ *testing.T, w *lab.World) {
 		one, two := onLocalhost(w, saying("one")), onLocalhost(w, saying("two"))
 		direct := fmt.Sprintf("curl -fs localhost:%s; curl -fs localhost:%s; true", one, two)
 		proxied := fmt.Sprintf("curl -fs --noproxy '' http://localhost:%s; curl -fs --noproxy '' http://localhost:%s; true", one, two)
@@ -105,7 +105,7 @@ func TestHostLoopbackIsClosedUntilOpened(t *testing.T) {
 }
 
 func TestAllowlistExplainsAndLogs(t *testing.T) {
-	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
+	lab.OnFences(t, func(_ *testing.T, w *lab.World) {
 		allowed, other := w.Serve(saying("in")), w.Serve(saying("out"))
 		flags := []string{"--network", "allowlist", "--allow-host", allowed.Listener.Addr().String()}
 		w.Sh("curl -s "+allowed.URL+"; curl -s "+other.URL+"; curl -sv https://blocked.test 2>&1 | grep 403", flags...).OK().Omits("out").
@@ -117,7 +117,7 @@ func TestAllowlistExplainsAndLogs(t *testing.T) {
 }
 
 func TestToolsWorkThroughGateway(t *testing.T) {
-	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
+	lab.OnFences(t, func(_ *testing.T, w *lab.World) {
 		w.Repo()
 		w.Host(`cd "$1"; git clone -q --bare "$2" repo.git; git -C repo.git update-server-info
 			mkdir package; echo '{"name":"tiny","version":"1.0.0"}' >package/package.json; echo 'console.log("installed")' >package/index.js; tar czf tiny.tgz package`, w.Outside, w.Project).OK()
@@ -137,7 +137,7 @@ func TestToolsWorkThroughGateway(t *testing.T) {
 }
 
 func TestEngineAddsNoProxyOfItsOwn(t *testing.T) {
-	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
+	lab.OnFences(t, func(t *testing.T, w *lab.World) {
 		const theirs = "http://me:marker@127.0.0.1:9"
 		w.Write(w.Home+"/.docker/config.json", `{"proxies": {"default": {"ftpProxy": "`+theirs+`"}}}`)
 		w.Sh("env", "--engine-arg", "--env=all_proxy="+theirs, "--engine-arg", "--env=CONTROL=arrives").OK().Says("CONTROL=arrives").Omits("marker")
@@ -152,7 +152,7 @@ func TestEngineAddsNoProxyOfItsOwn(t *testing.T) {
 }
 
 func TestBrokerKeepsKeyOutside(t *testing.T) {
-	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
+	lab.OnFences(t, func(t *testing.T, w *lab.World) {
 		w.StandIn()
 		key := "sk-made-up-" + filepath.Base(w.Dir)
 		api := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -191,7 +191,7 @@ func TestBrokerKeepsKeyOutside(t *testing.T) {
 }
 
 func TestGatewayOpensNoHostPort(t *testing.T) {
-	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
+	lab.OnFences(t, func(t *testing.T, w *lab.World) {
 		w.StandIn()
 		w.Setenv("STANDIN_KEY=made-up", "STANDIN_URL="+refusingProxy(w))
 		listening := func(flags ...string) int {
@@ -209,7 +209,7 @@ func TestGatewayOpensNoHostPort(t *testing.T) {
 }
 
 func TestPublishReachesServerInside(t *testing.T) {
-	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
+	lab.OnFences(t, func(t *testing.T, w *lab.World) {
 		port := freePort()
 		run := w.Start("exec", "--image", lab.Image(t, "base", "node"), "--publish", port+":3000", "--", "node", "-e",
 			`require("http").createServer((q, r) => r.end("dev server", () => process.exit())).listen(3000, "localhost")`)
@@ -220,7 +220,7 @@ func TestPublishReachesServerInside(t *testing.T) {
 }
 
 func TestLoginGetsBrowserCallback(t *testing.T) {
-	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
+	lab.OnFences(t, func(t *testing.T, w *lab.World) {
 		w.StandIn()
 		port := freePort()
 		w.Setenv("SSH_CONNECTION=192.0.2.1 1 192.0.2.2 22")
@@ -233,17 +233,6 @@ func TestLoginGetsBrowserCallback(t *testing.T) {
 		w.Expect(w.AgentHome("standin")+"/.standin/login", "/callback?code=abc")
 		w.Run("agents").OK().Says("signed in")
 	})
-}
-
-func TestForbiddenNetworkNamespaceNamesTheFlag(t *testing.T) {
-	w := on(t, "apptainer")
-	w.Sh("true", "--image", "host").OK()
-	// The limit is set in a user namespace of the test's own.
-	forbidden := `unshare -Ur sh -c 'echo 0 > /proc/sys/user/max_net_namespaces && TMPDIR="$0" exec "$@"' "$PWD/.." "$@"`
-	lab.Need(t, w.Host(forbidden, "true").Code == 0, "a user namespace")
-	w.Host(forbidden, "agent-container", "exec", "--image", "host", "touch", "ran").Refused("--network host")
-	w.ExpectNo("ran")
-	w.Host(forbidden, "agent-container", "exec", "--image", "host", "--network", "host", "touch", "ran").OK()
 }
 
 func noise(size int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{}), size) }
@@ -300,7 +289,7 @@ func crowdServer(w *lab.World) (address, expected string) {
 }
 
 func TestGatewayCarries500Connections(t *testing.T) {
-	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
+	lab.OnFences(t, func(t *testing.T, w *lab.World) {
 		address, expected := crowdServer(w)
 		w.Run("exec", "--image", lab.Image(t, "base", "node"), "--allow-host", address, "--", "node", "-e", crowdScript, address).OK().Prints(expected)
 	})
@@ -309,7 +298,7 @@ func TestGatewayCarries500Connections(t *testing.T) {
 var largeDigest = sync.OnceValue(func() string { return digest(noise(2e9)) })
 
 func TestGatewayCarries2GBWhileTerminalAnswers(t *testing.T) {
-	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
+	lab.OnFences(t, func(t *testing.T, w *lab.World) {
 		var flowing atomic.Bool
 		answered := make(chan struct{})
 		server := w.Serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

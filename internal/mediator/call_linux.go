@@ -149,13 +149,19 @@ func (c *call) writeAddress(pointer, lengthPointer uint64, a address) error {
 	return cmp.Or(c.write(pointer, a[:fits]), c.write(lengthPointer, binary.NativeEndian.AppendUint32(nil, uint32(len(a)))))
 }
 
+// process returns a pidfd for the caller's.
+func (c *call) process() (int, error) {
+	if process, err := unix.PidfdOpen(int(c.thread), 0); err == nil { // it is the process's first thread
+		return process, nil
+	}
+	return unix.PidfdOpen(int(c.status(10, "Tgid")[0]), 0)
+}
+
 // socket returns our own descriptor for the socket in the first argument.
 func (c *call) socket() (socket, error) {
-	process, err := unix.PidfdOpen(int(c.thread), 0)
-	if err != nil { // it is not its process's first thread
-		if process, err = unix.PidfdOpen(int(c.status(10, "Tgid")[0]), 0); err != nil {
-			return socket{}, err
-		}
+	process, err := c.process()
+	if err != nil {
+		return socket{}, err
 	}
 	defer unix.Close(process)
 	fd, err := unix.PidfdGetfd(process, c.int(0), 0)
@@ -169,9 +175,17 @@ func (c *call) socket() (socket, error) {
 	return s, err
 }
 
-// give moves a descriptor to the caller, and returns its number there.
-func (c *call) give(fd, flags int) (int, error) {
-	defer unix.Close(fd)
-	add := addition{id: c.id, source: uint32(fd), newFlags: uint32(flags & unix.SOCK_CLOEXEC)}
+// give copies a descriptor to the caller, and returns its number there.
+func (c *call) give(fd, socketFlags int, flags uint32) (int, error) {
+	add := addition{id: c.id, flags: flags, source: uint32(fd), newFlags: uint32(socketFlags & unix.SOCK_CLOEXEC)}
 	return ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&add))
+}
+
+// giveAsResult also answers the call, in one step from Linux 5.14, so that a signal cannot come between.
+func (c *call) giveAsResult(fd, socketFlags int) (int, error) {
+	number, err := c.give(fd, socketFlags, unix.SECCOMP_ADDFD_FLAG_SEND)
+	if errors.Is(err, unix.EINVAL) {
+		return c.give(fd, socketFlags, 0)
+	}
+	return number, err
 }

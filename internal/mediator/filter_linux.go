@@ -75,6 +75,8 @@ func commonRules() []rule {
 // fenceRules leave only sockets that cannot send without a mediated call.
 func fenceRules() []rule {
 	rules := []rule{
+		when(unix.SYS_ACCEPT, mediate),
+		when(unix.SYS_ACCEPT4, mediate),
 		when(unix.SYS_GETSOCKNAME, mediate),
 		when(unix.SYS_GETPEERNAME, mediate),
 		when(unix.SYS_SOCKETPAIR, allow, is(0, unix.AF_UNIX)),
@@ -82,13 +84,10 @@ func fenceRules() []rule {
 		when(unix.SYS_SOCKET, allow, is(0, unix.AF_UNIX)),
 		when(unix.SYS_SOCKET, allow, is(0, unix.AF_NETLINK), is(2, unix.NETLINK_ROUTE)),
 		when(unix.SYS_SOCKET, allow, is(0, unix.AF_NETLINK), is(2, unix.NETLINK_KOBJECT_UEVENT)),
-		// These would route a connection off the host, or take the guard off a port.
+		// These would route a connection off the host.
 		option(unix.IPPROTO_IP, unix.IP_OPTIONS, fail(unix.EPERM)),
 		option(unix.SOL_SOCKET, unix.SO_BINDTODEVICE, fail(unix.EPERM)),
 		option(unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, fail(unix.EPERM)),
-		option(unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, fail(unix.EPERM)),
-		option(unix.SOL_SOCKET, unix.SO_ATTACH_BPF, fail(unix.EPERM)),
-		option(unix.SOL_SOCKET, unix.SO_DETACH_FILTER, fail(unix.EPERM)),
 		// glibc's resolver gives up if its socket, which is a stand-in, lacks this option.
 		option(unix.IPPROTO_IP, unix.IP_RECVERR, pretend),
 		option(unix.IPPROTO_IPV6, unix.IPV6_RECVERR, pretend),

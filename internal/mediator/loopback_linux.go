@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -35,7 +36,7 @@ func (m *Mediator) Listen(number uint16) (net.Listener, uint16, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	return listener, cmp.Or(number, listener.Addr().(*net.TCPAddr).AddrPort().Port()), nil
+	return guarded{listener, m.fence}, cmp.Or(number, listener.Addr().(*net.TCPAddr).AddrPort().Port()), nil
 }
 
 // ListenUnix opens a Unix socket that the sandbox may connect to.
@@ -79,7 +80,10 @@ func (m *Mediator) dial(to netip.AddrPort) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := m.fence.connect(s, to); err != nil && !errors.Is(err, unix.EISCONN) {
+	if _, err = m.fence.connect(s, to); errors.Is(err, unix.EINPROGRESS) && s.ready(unix.POLLOUT, time.Minute) {
+		err = s.pendingError()
+	}
+	if err != nil {
 		s.close()
 		return nil, err
 	}

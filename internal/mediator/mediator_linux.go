@@ -146,7 +146,7 @@ func (m *Mediator) serve(listener int) {
 
 // mayBlock is true of calls that follow a path or wait for a peer. The others are answered with no change of thread.
 func (c *call) mayBlock() bool {
-	return slices.Contains([]uint32{unix.SYS_CONNECT, unix.SYS_BIND, unix.SYS_LISTEN}, c.number)
+	return slices.Contains([]uint32{unix.SYS_CONNECT, unix.SYS_BIND, unix.SYS_LISTEN, unix.SYS_ACCEPT, unix.SYS_ACCEPT4}, c.number)
 }
 
 func (m *Mediator) handle(c *call) (int, error) {
@@ -157,7 +157,7 @@ func (m *Mediator) handle(c *call) (int, error) {
 		return 0, standInPair(c)
 	}
 	s, err := c.socket()
-	if err != nil && (c.number == unix.SYS_CONNECT || c.number == unix.SYS_LISTEN && m.fence != nil) {
+	if err != nil && (c.number == unix.SYS_CONNECT || c.mayBlock() && m.fence != nil) {
 		return 0, err
 	} else if err != nil {
 		return 0, errContinue
@@ -170,6 +170,8 @@ func (m *Mediator) handle(c *call) (int, error) {
 		return 0, m.bind(c, s)
 	case unix.SYS_LISTEN:
 		return 0, m.listen(c, s)
+	case unix.SYS_ACCEPT, unix.SYS_ACCEPT4:
+		return m.fence.accept(c, s)
 	case unix.SYS_SENDTO:
 		return m.sendTo(c, s)
 	case unix.SYS_RECVFROM, unix.SYS_RECVMSG:

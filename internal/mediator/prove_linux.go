@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,7 +31,7 @@ func (m *Mediator) prove(filtered chan<- func()) (err error) {
 	if err != nil {
 		return err
 	}
-	return m.proveGuard()
+	return m.proveGuard(filtered)
 }
 
 func expectStandIn(family int) error {
@@ -56,30 +58,32 @@ func expectRefusal(target netip.AddrPort) error {
 	return nil
 }
 
-// proveGuard has a stranger, and then the sandbox, connect to a server inside. Loopback keeps their order.
-func (m *Mediator) proveGuard() error {
-	server, number, err := m.Listen(0)
-	if err != nil {
+// proveGuard has a stranger connect to a server inside, and then the sandbox. The server must get the second only.
+func (m *Mediator) proveGuard(filtered chan<- func()) error {
+	var sockets [3]socket
+	for i := range sockets {
+		s, err := newSocket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK)
+		if err != nil {
+			return err
+		}
+		defer s.close()
+		sockets[i] = s
+	}
+	server, stranger, own := sockets[0], sockets[1], sockets[2]
+	if err := m.fence.listen(server, len(sockets)); err != nil {
 		return err
 	}
-	defer server.Close()
-	stranger, err := newSocket(unix.AF_INET, unix.SOCK_STREAM)
+	_ = stranger.begin(server.localIP())
+	_, _ = m.fence.connect(own, netip.AddrPortFrom(localhost, server.localIP().Port()))
+	own.ready(unix.POLLOUT, time.Second)
+	var accepted socket
+	var err error
+	runOn(filtered, func() { accepted.fd, _, err = unix.Accept4(server.fd, unix.SOCK_CLOEXEC) })
 	if err != nil {
-		return err
+		return fmt.Errorf("a server inside got no connection (%w)", err)
 	}
-	defer stranger.close()
-	_ = stranger.begin(netip.AddrPortFrom(m.fence.address, number))
-	own, err := newSocket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK)
-	if err != nil {
-		return err
-	}
-	defer own.close()
-	_, _ = m.fence.connect(own, netip.AddrPortFrom(localhost, number))
-	own.ready(unix.POLLOUT, 20*signalPoll)
-	switch {
-	case own.tcpState() != unix.BPF_TCP_ESTABLISHED:
-		return errors.New("this host's loopback drops packets with IP options")
-	case stranger.tcpState() != unix.BPF_TCP_SYN_SENT:
+	defer accepted.close()
+	if peer, _ := accepted.name(unix.SYS_GETPEERNAME); !slices.Equal(peer, ipAddress(unix.AF_INET, own.localIP())) {
 		return errors.New("a stranger could connect to a server inside")
 	}
 	return nil

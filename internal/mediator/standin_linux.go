@@ -19,16 +19,17 @@ func (m *Mediator) standIn(c *call) (int, error) {
 		if err != nil {
 			return 0, err
 		}
-		return c.give(fd, flags)
+		defer unix.Close(fd)
+		return c.giveAsResult(fd, flags)
 	}
 	pair, err := unix.Socketpair(unix.AF_UNIX, standInType|flags&unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return 0, err
 	}
 	theirs, _ := describe(pair[0])
+	defer theirs.close()
 	conn, err := socket{fd: pair[1]}.conn()
 	if err != nil {
-		theirs.close()
 		return 0, err
 	}
 	m.lookups.setStandIn(theirs, family)
@@ -46,7 +47,7 @@ func (m *Mediator) standIn(c *call) (int, error) {
 			}
 		}
 	}()
-	return c.give(theirs.fd, flags)
+	return c.giveAsResult(theirs.fd, flags)
 }
 
 func standInPair(c *call) error {
@@ -55,12 +56,13 @@ func standInPair(c *call) error {
 	if err != nil {
 		return err
 	}
-	first, err := c.give(pair[0], flags)
+	defer unix.Close(pair[0])
+	defer unix.Close(pair[1])
+	first, err := c.give(pair[0], flags, 0)
 	if err != nil {
-		_ = unix.Close(pair[1])
 		return err
 	}
-	second, err := c.give(pair[1], flags)
+	second, err := c.give(pair[1], flags, 0)
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,9 @@ func (m *Mediator) connectTCP(c *call, s socket, to netip.AddrPort) error {
 	}
 	if to.Port() != dnsPort {
 		if m.fence != nil {
-			if inside, err := m.fence.connect(s, to); inside {
+			if inside, err := m.fence.connect(s, to); errors.Is(err, unix.EINPROGRESS) && s.blocks() {
+				return awaitConnection(c, s)
+			} else if inside {
 				return err
 			}
 		} else if isLocal(to.Addr()) {
@@ -153,22 +155,23 @@ func readAnswer(stream net.Conn) error {
 type heldConnection struct {
 	client, listener, partner socket
 	clientAddress             netip.AddrPort
+	fence                     *fence
 }
 
 func (m *Mediator) hold(s socket, at netip.Addr) (*heldConnection, error) {
-	h := &heldConnection{client: s, listener: socket{fd: -1}, partner: socket{fd: -1}}
+	h := &heldConnection{fence: m.fence, client: s, listener: socket{fd: -1}, partner: socket{fd: -1}}
 	var err error
 	if h.client.fd, err = unix.FcntlInt(uintptr(s.fd), unix.F_DUPFD_CLOEXEC, 0); err != nil {
 		return nil, err
 	}
-	if err := h.begin(at, m.fence); err != nil {
+	if err := h.begin(at); err != nil {
 		h.close()
 		return nil, err
 	}
 	return h, nil
 }
 
-func (h *heldConnection) begin(at netip.Addr, f *fence) error {
+func (h *heldConnection) begin(at netip.Addr) error {
 	const highestTTL = 255
 	for _, s := range []*socket{&h.listener, &h.partner} {
 		made, err := newSocket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK)
@@ -183,9 +186,6 @@ func (h *heldConnection) begin(at netip.Addr, f *fence) error {
 		h.partner.bind(h.partner.ipv4(h.listener.localIP())),
 		unix.SetsockoptInt(h.listener.fd, unix.IPPROTO_IP, unix.IP_MINTTL, highestTTL), // which drops the SYN in silence
 		unix.Listen(h.listener.fd, 0))
-	if err == nil && f != nil { // else the program could steer the partner to a port of the host's
-		err = cmp.Or(f.guard(h.partner), f.mark(h.client))
-	}
 	if err != nil {
 		return err
 	}
@@ -202,6 +202,10 @@ func (h *heldConnection) complete() (net.Conn, error) {
 		return nil, cmp.Or(err, error(unix.ECONNABORTED))
 	}
 	if !h.partner.ready(unix.POLLOUT, 5*time.Second) || h.partner.pendingError() != nil {
+		return nil, unix.ECONNABORTED
+	}
+	// Had the program given up its address in time, a service of the host's could have answered in its place.
+	if h.fence != nil && h.fence.inodeAt(h.clientAddress, h.partner.localIP()) != h.client.inode {
 		return nil, unix.ECONNABORTED
 	}
 	partner := h.partner

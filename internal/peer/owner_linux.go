@@ -51,8 +51,8 @@ func identify(find lookup, client, server netip.AddrPort, onWSL func() bool) str
 	return fmt.Sprint("uid ", found.uid)
 }
 
-// ListenerFinder returns a way to learn the inode of the socket that listens at an IPv4 address, or 0.
-func ListenerFinder() func(netip.AddrPort) uint64 {
+// Finder returns a way to learn the inode of the socket with two IPv4 addresses, or 0. A listener's remote one is 0.0.0.0:0.
+func Finder() func(local, remote netip.AddrPort) uint64 {
 	nobody := netip.AddrPortFrom(netip.IPv4Unspecified(), 0)
 	find := sync.OnceValue(func() lookup {
 		known, err := net.Listen("tcp4", "127.0.0.1:0")
@@ -65,8 +65,8 @@ func ListenerFinder() func(netip.AddrPort) uint64 {
 		}
 		return askKernel
 	})
-	return func(at netip.AddrPort) uint64 {
-		found, _ := find()(at, nobody)
+	return func(local, remote netip.AddrPort) uint64 {
+		found, _ := find()(local, remote)
 		return uint64(found.inode)
 	}
 }

@@ -51,7 +51,7 @@ func planNetwork(request Request, rules []rule, links paths.Links) (networkPlan,
 	if err != nil {
 		return networkPlan{}, err
 	}
-	out := networkPlan{additions: combine(planHosts(cfg.Mounts, Fence(cfg.Network, request.Host)), planProxy(cfg.Network, request.Host, rules, links), sshAgent), policy: networkPolicy(request)}
+	out := networkPlan{additions: combine(planHosts(cfg.Mounts, cfg.Network), planProxy(cfg.Network, request.Host, rules, links), sshAgent), policy: networkPolicy(request)}
 	if request.Elsewhere && cfg.Network != config.NetworkHost {
 		out.detail("fence", "a network namespace, or a seccomp filter where the node allows none")
 	} else {
@@ -145,19 +145,15 @@ func planProxy(mode config.NetworkMode, facts host.Facts, rules []rule, links pa
 }
 
 // planHosts makes the hostname resolve. Behind a fence the host's own list stays out, so that every name reaches the gateway as a name.
-func planHosts(listed config.MountList, fence wire.Fence) (out additions) {
+func planHosts(listed config.MountList, mode config.NetworkMode) (out additions) {
 	const path = "/etc/hosts"
 	if slices.ContainsFunc(listed, func(mount config.Mount) bool { return paths.Within(path, mount.Target) }) {
 		return out
 	}
-	hosts := "127.0.0.1 localhost\n127.0.0.1 " + backend.Hostname + "\n"
-	switch fence {
-	case wire.NamespaceFence:
-		hosts += "::1 localhost\n"
-	case wire.NoFence:
+	hosts := "127.0.0.1 localhost\n::1 localhost\n127.0.0.1 " + backend.Hostname + "\n"
+	if mode == config.NetworkHost {
 		own, _ := os.ReadFile(path)
 		hosts = string(own) + "\n" + hosts
-	case wire.FilterFence: // its localhost is IPv4 underneath, which a server on ::1 would notice
 	}
 	out.mountOwn(backend.Mount{Source: out.generate("hosts", hosts), Target: path, ReadOnly: true, Reason: "localhost and the hostname"})
 	return out

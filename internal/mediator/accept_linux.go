@@ -1,0 +1,140 @@
+package mediator
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// admit returns the address that a server should see for a client, or false if the fence did not make that connection.
+func (f *fence) admit(server, client netip.AddrPort) (netip.AddrPort, bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	p := f.ports[server.Port()]
+	if p == nil {
+		return client, false
+	}
+	shown, expected := p.expected[client]
+	delete(p.expected, client)
+	return netip.AddrPortFrom(shown, client.Port()), expected
+}
+
+// incoming is a connection that the program has yet to be given.
+type incoming struct {
+	socket
+	peer address
+}
+
+// next takes a waiting connection of the sandbox's own, and resets those of strangers.
+func (f *fence) next(listener socket) (incoming, error) {
+	f.accepting.Lock() // every accept is ours, so one that is ready cannot be taken away
+	defer f.accepting.Unlock()
+	if kept := f.kept[listener.inode]; len(kept) > 0 {
+		if f.kept[listener.inode] = kept[1:]; len(kept) == 1 {
+			delete(f.kept, listener.inode)
+		}
+		return kept[0], nil
+	}
+	for listener.ready(unix.POLLIN, 0) {
+		fd, _, err := unix.Accept4(listener.fd, unix.SOCK_CLOEXEC)
+		if err != nil {
+			return incoming{}, err
+		}
+		in := incoming{socket: socket{fd: fd}}
+		in.peer, _ = in.name(unix.SYS_GETPEERNAME)
+		if listener.family == unix.AF_UNIX { // the file's directory decides who can connect
+			return in, nil
+		}
+		client, _ := in.peer.ip()
+		if shown, own := f.admit(listener.localIP(), client); own {
+			in.peer = ipAddress(listener.family, asFamily(listener.family, shown))
+			return in, nil
+		}
+		_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+		in.close()
+	}
+	return incoming{}, unix.EAGAIN
+}
+
+// accept never lets the call continue.
+func (f *fence) accept(c *call, listener socket) (int, error) {
+	if !listener.has(unix.SOL_SOCKET, unix.SO_ACCEPTCONN) {
+		return 0, unix.EINVAL
+	}
+	in, err := f.next(listener)
+	if errors.Is(err, unix.EAGAIN) && listener.blocks() {
+		in, err = f.await(c, listener)
+	}
+	if err != nil {
+		return 0, err
+	}
+	defer func() {
+		if err == nil {
+			in.close()
+			return
+		}
+		f.accepting.Lock() // for the program's next try, after a signal or with a descriptor to spare
+		defer f.accepting.Unlock()
+		f.kept[listener.inode] = slices.Insert(f.kept[listener.inode], 0, in)
+	}()
+	flags := 0
+	if c.number == unix.SYS_ACCEPT4 {
+		flags = c.int(3)
+	}
+	_ = unix.SetNonblock(in.fd, flags&unix.SOCK_NONBLOCK != 0)
+	if c.args[1] != 0 {
+		if err = c.writeAddress(c.args[1], c.args[2], in.peer); err != nil {
+			return 0, err
+		}
+	}
+	var number int
+	number, err = c.giveAsResult(in.fd, flags)
+	return number, err
+}
+
+// await also watches the caller's process, so that the port is free as soon as that has ended.
+func (f *fence) await(c *call, listener socket) (incoming, error) {
+	process, err := c.process()
+	if err != nil {
+		return incoming{}, err
+	}
+	defer unix.Close(process)
+	began, timeout := time.Now(), time.Duration(0)
+	if set, err := unix.GetsockoptTimeval(listener.fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO); err == nil {
+		timeout = time.Duration(set.Nano())
+	}
+	for timeout == 0 || time.Since(began) < timeout {
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(listener.fd), Events: unix.POLLIN}, {Fd: int32(process), Events: unix.POLLIN}}, int(signalPoll.Milliseconds()))
+		if err := c.interruption(); err != nil {
+			return incoming{}, err
+		}
+		if in, err := f.next(listener); !errors.Is(err, unix.EAGAIN) {
+			return in, err
+		}
+	}
+	return incoming{}, unix.EAGAIN
+}
+
+// guarded is a listener of the guest's own.
+type guarded struct {
+	net.Listener
+	fence *fence
+}
+
+func (g guarded) Accept() (net.Conn, error) {
+	for {
+		conn, err := g.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		client, _ := conn.RemoteAddr().(*net.TCPAddr)
+		if _, own := g.fence.admit(g.Addr().(*net.TCPAddr).AddrPort(), netip.AddrPortFrom(client.AddrPort().Addr().Unmap(), uint16(client.Port))); own {
+			return conn, nil
+		}
+		_ = conn.Close()
+	}
+}
