@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/agent-container/agent-container/internal/cache"
@@ -103,11 +102,6 @@ type Spec struct {
 	HostNetwork, NoNetworkNamespace bool
 	GPU                             GPU
 	RawArgs                         []string
-}
-
-// ChoosesNetwork reports whether the user's raw options say which network the container has.
-func (s Spec) ChoosesNetwork() bool {
-	return slices.ContainsFunc(s.RawArgs, func(arg string) bool { return strings.HasPrefix(arg, "--net") })
 }
 
 // Mount shows a host path inside.
