@@ -56,6 +56,8 @@ type State struct {
 	Name  string `json:"name,omitempty"`
 	Batch string `json:"batch,omitempty"`
 	Agent string `json:"agent,omitempty"`
+	// SubmittedBy is set for a job that was submitted from inside. It names the run whose caps the job draws on.
+	SubmittedBy string `json:"submitted_by,omitempty"`
 	// Summary is the start of the prompt or the command.
 	Summary   string        `json:"summary,omitempty"`
 	Workspace jsonfile.Path `json:"workspace"`
@@ -182,6 +184,9 @@ func (r *Run) IsLive() bool { return !r.HasEnded() && ownerLives(r.Dir) }
 
 func ownerLives(dir string) bool {
 	owner, _ := os.Readlink(markerPath(dir))
+	if owner == slurmOwner {
+		return true
+	}
 	if liveness := host.Process(owner).Liveness(); liveness != host.Unknown {
 		return liveness == host.Alive
 	}
