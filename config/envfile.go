@@ -39,7 +39,7 @@ var (
 	envName      = regexp.MustCompile(`^[ \t]*(?:export[ \t]+)?([^\s=#]*)[ \t]*`)
 	envLineEnd   = regexp.MustCompile(`^[ \t]*(?:#.*)?(?:\n|$)`)
 	envQuoted    = regexp.MustCompile(`^[ \t]*(?:'([^']*)'|"((?s:[^"\\]|\\.)*)")`)
-	envComment   = regexp.MustCompile(`[ \t]#.*`)
+	envComment   = regexp.MustCompile(`[\t\p{Zs}]#.*`)
 	envReference = regexp.MustCompile(`\\[nrt"\\$]|\$\{([A-Za-z_]\w*)(:-[^}]*)?\}`)
 	envEscapes   = map[string]string{`\n`: "\n", `\r`: "\r", `\t`: "\t", `\"`: `"`, `\\`: `\`, `\$`: "$"}
 )

@@ -14,7 +14,7 @@ func TestEnvFilesAsPeopleWriteThem(t *testing.T) {
 		"export A=a\n\texport  B = 'b'":      {"A=a", "B=b"},
 		"A=a  # note\nB=\"b # c\" # it's":    {"A=a", "B=b # c"},
 		"A=#fff\nB= # none\nC=x#y\nD=''":     {"A=#fff", "B=", "C=x#y", "D="},
-		"A=a b \t\nexport=1":                 {"A=a b", "export=1"},
+		"A=a b \t\nexport=1\u00a0# note":     {"A=a b", "export=1"},
 		"A=\"one\r\ntwo\"\r\nB=1":            {"A=one\ntwo", "B=1"},
 		`A="x\n\"y\" \${B} C:\dir\\"`:        {"A=x\n\"y\" ${B} C:\\dir\\"},
 		`A={"k": "it's"}`:                    {`A={"k": "it's"}`},

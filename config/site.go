@@ -91,6 +91,9 @@ func readSiteFile(path, home string, rulesOnly bool) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
+	if strings.TrimSpace(text) == "" { // as a failed save leaves it, which must not lift the rules
+		return File{}, fmt.Errorf("%s is empty; remove it, or write a comment in it", path)
+	}
 	file := File{Path: path, text: textfile.Unix(text), site: &sitePart{rulesOnly: rulesOnly}}
 	err = file.parse(home)
 	return file, err

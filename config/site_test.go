@@ -108,7 +108,7 @@ func TestNoLayerLoosensEnforce(t *testing.T) {
 }
 
 func TestStoredConfigKeepsItsRulesAndGetsTheCurrentOnes(t *testing.T) {
-	dirs := withSite(t, "", "data_dir = '$SCRATCH'\n[enforce]\npublish = [80]")
+	dirs := withSite(t, "# none", "data_dir = '$SCRATCH'\n[enforce]\npublish = [80]")
 	t.Setenv("SCRATCH", "/scratch")
 	stored, _ := json.Marshal(load(t, dirs, "", parseFlags(t, "--sbatch", "--git=write")))
 	t.Setenv("SCRATCH", "")
@@ -144,6 +144,7 @@ func TestLiveRunIsWidenedOnlyWithinTheCurrentRules(t *testing.T) {
 func TestMalformedSiteFileIsAnError(t *testing.T) {
 	for text, want := range map[string]string{
 		"[enforce\nnetwork = 'none'":               ":1: ",
+		"\n":                                       "is empty",
 		"[enforced]\nnetwork = 'none'":             ":1: enforced: the only table is [enforce]",
 		"enforce = { network = 'none' }":           ":1: enforce: the only table",
 		"[enforce]\nnetwrk = 'none'":               ":2: netwrk: unknown key; did you mean network?",
