@@ -7,3 +7,8 @@ import _ "embed"
 //
 //go:embed sites.md
 var Sites string
+
+// Recipes is the page of everyday tasks.
+//
+//go:embed recipes.md
+var Recipes string

@@ -25,7 +25,11 @@ type sortedWords struct {
 	// hasAgent and hasWorkspace say which of our positional words have been seen.
 	hasAgent, hasWorkspace bool
 	// inSubcommand is set from the first word of the other program's that is not a flag or its value.
-	inSubcommand, movedPrompt bool
+	inSubcommand bool
+	// afterPositional is the place in ours for the next positional word, since no flag may come between two.
+	afterPositional int
+	// mended says how the order of our own words was corrected.
+	mended string
 }
 
 // suggestCommandLine adds the corrected command line to err, if words hold some that are meant for the agent.
@@ -44,10 +48,10 @@ func suggestCommandLine(err error, root *kong.Node, catalog vendors.Catalog, wor
 	switch name := s.command.Name; {
 	case name == "exec" && slices.ContainsFunc(s.theirs, isFlag):
 		advice = "to run " + console.Quote(s.theirs...) + " inside, write"
-	case name != "run" && name != "login", len(s.theirs) == 0 && !s.movedPrompt:
+	case name != "run" && name != "login", len(s.theirs) == 0 && s.mended == "":
 		return err
 	case len(s.theirs) == 0:
-		advice = "to give it as the prompt, write"
+		advice = s.mended
 	}
 	if s.inSubcommand && rest != nil { // that "--" was the subcommand's
 		s.theirs = append(s.theirs, "--")
@@ -67,7 +71,8 @@ func (s *sortedWords) takeWord(word string) {
 	isRun := s.command == s.root.DefaultCmd
 	switch {
 	case isFirst && named >= 0 && len(s.theirs) == 0:
-		s.command = s.root.Children[named]
+		s.command, s.ours = s.root.Children[named], append(s.ours, word)
+		return
 	case s.command.Name != "exec" && !s.hasAgent && !s.hasWorkspace && !s.inSubcommand && s.catalog.Find(word) != nil:
 		s.hasAgent = true
 	case len(s.theirs) > 0:
@@ -75,13 +80,20 @@ func (s *sortedWords) takeWord(word string) {
 		return
 	case isRun && (s.hasWorkspace || paths.IsDir(word)):
 		s.hasWorkspace = true
-	case isRun && !s.movedPrompt && strings.ContainsAny(word, " \t\n"):
-		s.ours, s.movedPrompt = append(s.ours, "-p"), true
+	case isRun && !slices.Contains(s.ours, "-p") && strings.ContainsAny(word, " \t\n"):
+		s.ours, s.mended = append(s.ours, "-p", word), "to give it as the prompt, write"
+		return
 	default:
 		s.theirs, s.inSubcommand = append(s.theirs, word), true
 		return
 	}
-	s.ours = append(s.ours, word)
+	if s.afterPositional == 0 {
+		s.afterPositional = len(s.ours)
+	} else if s.afterPositional < len(s.ours) {
+		s.mended = "no flag can come between the agent, the workspace and the prompt, so write"
+	}
+	s.ours = slices.Insert(s.ours, s.afterPositional, word)
+	s.afterPositional++
 }
 
 // takeFlag sorts the flag that words start with, and returns how many words that took.

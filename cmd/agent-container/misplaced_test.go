@@ -33,6 +33,7 @@ func TestWordsForTheAgentGetACorrectedCommandLine(t *testing.T) {
 		"exec --git write ls -la":        "exec --git write -- ls -la",
 		"exec mkdir -p x":                "exec -- mkdir -p x",
 		"claude --network nothing":       "",
+		"claude --continue . go on":      "claude . go on --continue",
 		"ps --wide":                      "",
 
 		"claude . --permission-mode plan --hide 'a b'": "claude . --hide 'a b' -- --permission-mode plan",

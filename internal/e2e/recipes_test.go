@@ -1,0 +1,103 @@
+package e2e
+
+import (
+	"bytes"
+	"io"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/agent-container/agent-container/docs"
+	"github.com/agent-container/agent-container/internal/lab"
+	"github.com/agent-container/agent-container/internal/lab/fakemodel"
+)
+
+// reply is what the model does with one of the page's prompts. It knows the answer only if the request holds needs.
+type reply struct{ prompt, needs, runs, answer string }
+
+var recipeReplies = []reply{
+	{prompt: "Which word did I give you?", needs: "the word zebra", answer: "zebra"},
+	{prompt: "Remember the word zebra.", answer: "I will remember it."},
+	{prompt: "Add a NOTES.md, and commit it.", runs: "touch NOTES.md; git add NOTES.md; git commit -qm 'Add notes'", answer: "I committed NOTES.md."},
+	{prompt: "Tidy up.", runs: "rm draft.txt", answer: "I removed draft.txt."},
+}
+
+// inWords puts the page's prompts and answers around the scripted model.
+func inWords(model http.Handler) http.Handler {
+	scripted := regexp.MustCompile(`"(pong|DONE: (\\.|[^"\\])*)"`)
+	return http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		answer := "I do not know."
+		if i := slices.IndexFunc(recipeReplies, func(r reply) bool { return bytes.Contains(body, []byte(r.prompt)) }); i >= 0 {
+			if reply := recipeReplies[i]; bytes.Contains(body, []byte(reply.needs)) {
+				if answer = reply.answer; reply.runs != "" {
+					body = bytes.ReplaceAll(body, []byte(reply.prompt), []byte(`\nRUN: `+reply.runs+`\n`))
+				}
+			}
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		recorded := httptest.NewRecorder()
+		model.ServeHTTP(recorded, r)
+		maps.Copy(out.Header(), recorded.Header())
+		out.WriteHeader(recorded.Code)
+		_, _ = out.Write(scripted.ReplaceAllLiteral(recorded.Body.Bytes(), []byte(`"`+answer+`"`)))
+	})
+}
+
+// transcript is the commands of a recipe's console blocks, and the output that it shows for each.
+func transcript(recipe string) (commands, outputs []string) {
+	for _, block := range regexp.MustCompile("(?s)```console\n(.*?)```").FindAllStringSubmatch(recipe, -1) {
+		for line := range strings.Lines(block[1]) {
+			if command, isCommand := strings.CutPrefix(line, "$ "); isCommand {
+				commands, outputs = append(commands, command), append(outputs, "")
+			} else {
+				outputs[len(outputs)-1] += line
+			}
+		}
+	}
+	return commands, outputs
+}
+
+// shownOutput matches what the page shows. A line of dots stands for any lines, and a run's id for any id.
+func shownOutput(shown string) *regexp.Regexp {
+	pattern := regexp.MustCompile(`(?m)^\\\.\\\.\\\.\n`).ReplaceAllLiteralString(regexp.QuoteMeta(shown), `(.*\n)*`)
+	const id = `\b[0-9a-f]{10}\b`
+	pattern = regexp.MustCompile(id).ReplaceAllLiteralString(strings.ReplaceAll(pattern, `\.\.\.`, `.*`), id)
+	return regexp.MustCompile(`\A` + regexp.MustCompile(` +`).ReplaceAllString(pattern, ` +`) + `\z`)
+}
+
+func TestRecipesWorkAsShown(t *testing.T) {
+	t.Parallel()
+	for _, recipe := range strings.Split(docs.Recipes, "\n## ")[1:] {
+		title, _, _ := strings.Cut(recipe, "\n")
+		t.Run(title, func(t *testing.T) {
+			lab.OnEngines(t, func(t *testing.T, w *lab.World) { followRecipe(t, w, recipe) })
+		})
+	}
+}
+
+func followRecipe(t *testing.T, w *lab.World, recipe string) {
+	w.Run("prepare", "claude").OK()
+	w.Write(projectFile, "agent = 'claude'\n")
+	w.Repo()
+	model := &fakemodel.Model{Key: "sk-made-up-recipes"}
+	url := w.Serve(inWords(model)).URL
+	w.Setenv("ANTHROPIC_BASE_URL="+url, "ANTHROPIC_API_KEY="+model.Key, "HTTPS_PROXY="+refusingProxy(w), "HTTP_PROXY="+refusingProxy(w))
+
+	commands, outputs := transcript(strings.NewReplacer("/home/you", w.Home).Replace(recipe))
+	const between = "--- next command ---\n"
+	result := w.Host("exec 2>&1\n" + strings.Join(commands, "printf %s '"+between+"'\n")).OK()
+	got := strings.Split(result.Stdout, between)
+	if len(commands) == 0 || len(got) != len(commands) {
+		t.Fatalf("%d commands were found: %s", len(commands), result)
+	}
+	for i, command := range commands {
+		if !shownOutput(outputs[i]).MatchString(got[i]) {
+			t.Errorf("$ %s%s\nbut the page shows\n%s", command, got[i], outputs[i])
+		}
+	}
+}
