@@ -75,6 +75,9 @@ func (b *Backend) Prepare(ctx context.Context, image backend.Image) (string, err
 	if image.Ref == backend.HostImage {
 		return image.Ref, nil
 	}
+	if config.IsDockerfile(image.Ref) {
+		return "", fmt.Errorf("Apptainer cannot build %s; use --engine docker, or build it where there is Docker and give --image the result: a registry reference, or a SIF from `apptainer build FILE.sif docker-daemon:TAG`", image.Ref) //nolint:staticcheck // a name
+	}
 	if image.CachedOnly && !paths.Exists(b.expectedPath(image)) {
 		return "", backend.ErrNotCached
 	}
@@ -131,6 +134,7 @@ func (b *Backend) pull(ctx context.Context, image backend.Image, key, sif, work 
 		args[1] = "pull"
 	}
 	b.options.Console.Say("pulling %s with %s", source, filepath.Base(b.program))
+	defer b.options.Console.Activity("pulling").Close()
 	_, err = b.output(ctx, b.pullEnvironment(work), append(args, sif, source)...)
 	if err == nil {
 		err = checkSIF(sif)
@@ -181,13 +185,16 @@ func (b *Backend) stream(ctx context.Context, image backend.Image, remote *oci.I
 	if err != nil {
 		return "", err
 	}
-	version = remote.Digest.Hex[:16]
+	version, env := remote.Digest.Hex[:16], remote.Env
+	if len(remote.Entrypoint) > 0 { // the version differs, so that an update replaces a SIF made without it
+		version, env = version+"e", append(slices.Clip(env), backend.EntrypointVariable(remote.Entrypoint))
+	}
 	if dir, ok := b.options.Cache.Lookup(key); ok && cache.Version(dir) == version {
 		return version, nil // an update that found nothing new
 	}
 	progress := b.options.Console.Progress("pulling " + ref)
 	err = b.squashTar(ctx, squash, compression, func(out io.Writer) error {
-		return remote.Flatten(ctx, out, extras(remote.Env), b.options.Cache.Downloads(key), progress)
+		return remote.Flatten(ctx, out, extras(env), b.options.Cache.Downloads(key), progress)
 	})
 	progress.Close()
 	if errors.Is(err, oci.ErrIrregular) {
@@ -234,11 +241,13 @@ func (b *Backend) checkRuns(ctx context.Context, image backend.Image, sif string
 // build runs the image's script in an unpacked copy of base, and packs the result.
 func (b *Backend) build(ctx context.Context, image backend.Image, base, sif, work string) error {
 	root, squash := filepath.Join(work, "root"), filepath.Join(work, "root.squashfs")
-	if _, err := b.output(ctx, b.pullEnvironment(work), "--silent", "build", "--sandbox", "--fix-perms", root, base); err != nil {
+	unpacking := b.options.Console.Activity("unpacking the image")
+	_, err := b.output(ctx, b.pullEnvironment(work), "--silent", "build", "--sandbox", "--fix-perms", root, base)
+	if unpacking.Close(); err != nil {
 		return fmt.Errorf("cannot unpack %s: %w", base, err)
 	}
 	var builder *container
-	err := image.Run(ctx, func(ctx context.Context, spec backend.Spec) (started backend.Container, err error) {
+	err = image.Run(ctx, func(ctx context.Context, spec backend.Spec) (started backend.Container, err error) {
 		spec.Image = root
 		if err := makeMountPoints(root, spec.Mounts); err != nil {
 			return nil, err
@@ -252,6 +261,7 @@ func (b *Backend) build(ctx context.Context, image backend.Image, base, sif, wor
 		return err
 	}
 	<-builder.ended
+	defer b.options.Console.Activity("packing the image").Close()
 	compression, err := b.compression(ctx, image, work)
 	if err == nil || errors.Is(err, errUnsuited) { // any mksquashfs can pack a directory
 		err = b.squash(ctx, nil, root, squash, compression)

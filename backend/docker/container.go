@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -58,11 +59,16 @@ func (b *Backend) create(ctx context.Context, spec backend.Spec, building bool) 
 	if err != nil {
 		return err
 	}
+	entrypoint := b.entrypoint(ctx, spec.Image)
 	if len(spec.RawArgs) == 0 {
 		config, host := b.configure(spec, building)
+		config.Env = slices.Concat(config.Env, entrypoint)
 		host.Mounts = append(host.Mounts, volumes...)
 		_, err := b.api.ContainerCreate(ctx, config, host, nil, nil, containerName(spec.Scratch))
 		return err
+	}
+	for _, variable := range entrypoint {
+		spec.RawArgs = append([]string{"--env", variable}, spec.RawArgs...)
 	}
 	// Only the CLI knows what its options mean. From the user's own config it would add their proxies, passwords and all.
 	cmd := b.options.Programs.Command(ctx, "docker", append([]string{"--config", spec.Scratch, "--host", "unix://" + b.socket, "create"}, b.arguments(spec)...)...)

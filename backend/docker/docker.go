@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/docker/docker/client"
@@ -34,6 +35,8 @@ type Backend struct {
 	api     *client.Client
 	socket  string
 	daemon  traits
+	// entrypoints has that of each image that was looked at, by its ID.
+	entrypoints sync.Map
 }
 
 // Assume describes a usual daemon, for a host where none answers.

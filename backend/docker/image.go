@@ -36,6 +36,9 @@ func reference(ref string) string {
 	if ref == backend.HostImage {
 		return "agent-container/host:" + paths.Digest(fmt.Sprint(backend.HostRootLinks()))
 	}
+	if config.IsDockerfile(ref) {
+		return dockerfileRepository + ":DIGEST"
+	}
 	return strings.TrimPrefix(ref, "docker://")
 }
 
@@ -46,6 +49,13 @@ func (b *Backend) Prepare(ctx context.Context, wanted backend.Image) (string, er
 		return "", fmt.Errorf("%s is an image for Apptainer; use --engine apptainer, or a registry reference", ref)
 	}
 	fetch := func() error { return b.fetch(ctx, ref) }
+	if config.IsDockerfile(wanted.Ref) {
+		if wanted.Dockerfile == nil {
+			return "", fmt.Errorf("the build of %s was not approved; run `agent-container prepare`", wanted.Ref)
+		}
+		ref = dockerfileRepository + ":" + wanted.Dockerfile.Digest
+		fetch = func() error { return b.buildDockerfile(ctx, ref, wanted) }
+	}
 	if wanted.CachedOnly {
 		fetch = func() error { return backend.ErrNotCached }
 	}
@@ -56,7 +66,7 @@ func (b *Backend) Prepare(ctx context.Context, wanted backend.Image) (string, er
 	if err != nil || wanted.Script == "" {
 		return base, err
 	}
-	tag := builtRepository + ":" + paths.Digest(base, wanted.Script)
+	tag := builtRepository + ":" + paths.Digest(append([]string{base, wanted.Script}, b.entrypoint(ctx, base)...)...)
 	return b.ensure(ctx, tag, wanted.Update, func() error { return b.build(ctx, base, tag, wanted) })
 }
 
@@ -79,7 +89,27 @@ func (b *Backend) ensure(ctx context.Context, ref string, refresh bool, obtain f
 	if err == nil && found.Architecture != "" && found.Architecture != runtime.GOARCH {
 		return "", fmt.Errorf("%s is built for %s and this host is %s; choose another --image", ref, found.Architecture, runtime.GOARCH)
 	}
+	if err == nil {
+		b.entrypoints.Store(found.ID, entrypointOf(found))
+	}
 	return found.ID, err
+}
+
+// entrypoint returns the variable that tells the guest of an image's ENTRYPOINT, if it needs one.
+func (b *Backend) entrypoint(ctx context.Context, id string) []string {
+	if known, isKnown := b.entrypoints.Load(id); isKnown {
+		return known.([]string)
+	}
+	found, _ := b.api.ImageInspect(ctx, id) // if this fails, so does the start
+	return entrypointOf(found)
+}
+
+func entrypointOf(found image.InspectResponse) []string {
+	// An image with added packages has the guest as its ENTRYPOINT, and has kept the variable of its base.
+	if found.Config == nil || len(found.Config.Entrypoint) == 0 || found.Config.Entrypoint[0] == backend.GuestPath {
+		return nil
+	}
+	return []string{backend.EntrypointVariable(found.Config.Entrypoint)}
 }
 
 func (b *Backend) lock(ctx context.Context, ref string) (unlock func(), err error) {
@@ -240,6 +270,7 @@ func (b *Backend) build(ctx context.Context, base, tag string, wanted backend.Im
 	if err != nil {
 		return err
 	}
+	defer b.options.Console.Activity("saving the image").Close()
 	stopped, failed := b.api.ContainerWait(ctx, builder, container.WaitConditionNotRunning)
 	select {
 	case <-stopped:

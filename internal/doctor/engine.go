@@ -13,6 +13,7 @@ import (
 	"github.com/agent-container/agent-container/internal/engine"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/prepare"
+	"github.com/agent-container/agent-container/internal/sandbox"
 )
 
 // engines probes each afresh, and reports whether the settings leave one that works.
@@ -52,6 +53,7 @@ func (d *doctor) sandbox(ctx context.Context) {
 	}
 	wanted := fetcher.Runtime().Engine.Image(d.config.Settings)
 	wanted.CachedOnly = true
+	wanted.Dockerfile, _ = d.approved.Dockerfile()
 	image, imageErr := fetcher.Runtime().Engine.Prepare(ctx, wanted)
 
 	// The host image tells a site's settings from an image's faults.
@@ -76,7 +78,24 @@ func (d *doctor) sandbox(ctx context.Context) {
 	default:
 		d.imageContents(ctx, fetcher, wanted.Ref, image)
 	}
+	d.programsInTmp(ctx, fetcher, root)
 	d.gpu(ctx, fetcher, root)
+}
+
+// programsInTmp tries what agents and compilers do, which unpack a program in /tmp and run it. It adds a row only if there is something to say.
+func (d *doctor) programsInTmp(ctx context.Context, fetcher prepare.Fetcher, hostImage string) {
+	used := fetcher.Runtime().Engine
+	if used.IsDaemon { // its /tmp is in memory
+		return
+	}
+	base := sandbox.ScratchBase(used.Kind, used.Options)
+	_, err := try(ctx, fetcher, hostImage, plan.HelperRun{HostImage: true, Offline: true, Script: "echo '#!/bin/sh' >/tmp/program; chmod +x /tmp/program; /tmp/program"})
+	switch {
+	case err != nil:
+		d.add("programs in /tmp", Fail, fmt.Sprintf("they do not run from %s: %v", base, err), "point TMPDIR at a filesystem that is not mounted noexec")
+	case base != d.host.Local:
+		d.add("programs in /tmp", OK, "TMPDIR is mounted noexec, so the sandbox's /tmp is under "+base, "")
+	}
 }
 
 func (d *doctor) imageContents(ctx context.Context, fetcher prepare.Fetcher, ref, image string) {

@@ -42,8 +42,8 @@ func NewClient(facts host.Facts, programs host.Programs) *Client {
 
 // Image is an image in a registry, for this architecture.
 type Image struct {
-	Digest v1.Hash
-	Env    []string
+	Digest          v1.Hash
+	Env, Entrypoint []string
 	// Source is the reference at which it was found, and Insecure whether that may use plain HTTP.
 	Source   string
 	Insecure bool
@@ -123,7 +123,7 @@ func (c *Client) findAt(ctx context.Context, from source, login authn.AuthConfig
 	}
 	guard.stall.Store(int64(c.limits.stall))
 	return &Image{
-		Digest: digest, Env: settings.Config.Env, Source: fullName(from.ref), Insecure: from.insecure || onLoopback(repo.RegistryStr()), layers: manifest.Layers,
+		Digest: digest, Env: settings.Config.Env, Entrypoint: settings.Config.Entrypoint, Source: fullName(from.ref), Insecure: from.insecure || onLoopback(repo.RegistryStr()), layers: manifest.Layers,
 		from: repository{name: repo, client: &http.Client{Transport: authorized, CheckRedirect: checkRedirect}, limits: c.limits},
 	}, nil
 }

@@ -83,8 +83,9 @@ func planImage(s config.Settings, links paths.Links) (additions, error) {
 
 // hostSettings are the parts of /etc that programs in /usr need. None is secret.
 var hostSettings = []string{
-	"alternatives", "ld.so.cache", "os-release", "protocols", "services", "mime.types", "fonts", "R", "java*",
-	"ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/tls/openssl.cnf", "pki/ca-trust", "crypto-policies",
+	"alternatives", "ld.so.cache", "os-release", "protocols", "services", "mime.types", "fonts", "R", "java*", "chromium.d",
+	"ssl/certs", "ssl/cert.pem", "ssl/ca-bundle.pem", "ssl/openssl.cnf",
+	"pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf", "pki/ca-trust", "pki/java", "crypto-policies",
 }
 
 // hostImageMounts shows the host's own programs.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -8,97 +9,119 @@ import (
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/paths"
-	"github.com/agent-container/agent-container/internal/textfile"
 )
 
-// inheritTools mounts the install prefix of each loaded module and active
-// environment, and passes each variable's paths that lead into one of them.
-func inheritTools(request Request, agentWritten []string, visible visibility, links paths.Links) (out additions) {
+// inheritedTools are the user's modules and environments, as the sandbox gets them.
+type inheritedTools struct {
+	additions
+	// functions define conda and module for bash, since they change its environment.
+	functions string
+	// targets are the paths that exist inside.
+	targets []string
+}
+
+// inheritTools mounts the host's tools, and passes the variables that go with them.
+func inheritTools(request Request, tools hostTools, views []view, links paths.Links) (out inheritedTools) {
 	if !config.On(request.Config.InheritTools) {
 		return out
 	}
 	env := request.Host.Env
-	prefixes := toolPrefixes(env, links.Real(request.Config.Dirs.Home), agentWritten, links)
-	if len(prefixes) == 0 {
+	for _, v := range views {
+		out.targets = append(out.targets, v.Target)
+	}
+	found := slices.Concat(tools.prefixes, tools.support)
+	if len(found) == 0 {
 		out.note("inherit_tools found no loaded module and no active conda or virtual environment")
 	}
-	visible = maps.Clone(visible)
-	for _, prefix := range prefixes {
-		resolved := links.Real(prefix)
-		if visible.shows(resolved) && resolved == prefix {
-			continue
-		}
-		for _, target := range slices.Compact([]string{resolved, prefix}) {
-			if !visible.shows(filepath.Dir(target)) {
-				out.mount(backend.Mount{Source: resolved, Target: target, ReadOnly: true, Reason: "inherit_tools"})
-				visible[resolved] = false
+	out.mountTools(found, views)
+	out.passVariables(env, tools)
+	out.addConda(env, links)
+	if client := moduleClient(env); usesHostImage(request.Config.Settings) && paths.WithinAny(client, out.targets) {
+		out.functions += moduleFunction
+		out.tellAgent("`module` works in bash, but only the software of the modules that are loaded already is mounted.")
+		for name, value := range env {
+			if isClientState(name) && !looksSecret(name, value) {
+				out.set(name, literal(value))
 			}
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		kept := slices.DeleteFunc(filepath.SplitList(env[name]), func(dir string) bool { return !paths.WithinAny(dir, prefixes) })
-		switch {
-		case len(kept) == 0 || name[0] == '_' || name == "PWD" || name == "OLDPWD":
-		case name == "PATH" || name == "LD_LIBRARY_PATH":
-			out.searchFirst(name, strings.Join(kept, ":"))
-		default:
-			out.set(name, literal(strings.Join(kept, ":")))
 		}
 	}
 	return out
 }
 
-func toolPrefixes(env map[string]string, userHome string, agentWritten []string, links paths.Links) []string {
-	found := []string{env["CONDA_PREFIX"], env["VIRTUAL_ENV"]}
-	// The interpreter behind a virtual environment. If the agent can write that link, it is not followed.
-	if venv := env["VIRTUAL_ENV"]; venv != "" && !paths.WithinAny(links.Real(venv), agentWritten) {
-		found = append(found, filepath.Dir(filepath.Dir(links.Real(filepath.Join(venv, "bin/python")))))
-	}
-	for name, value := range env {
-		if strings.HasPrefix(name, "EBROOT") || strings.HasPrefix(name, "CONDA_PREFIX_") && slices.Contains(filepath.SplitList(env["PATH"]), value+"/bin") {
-			found = append(found, value)
+// mountTools shows each path under its real name, and under the one that leads there. Outer ones come first, and make inner ones needless.
+func (t *inheritedTools) mountTools(found listedPaths, views []view) {
+	var mounts []backend.Mount
+	for _, entry := range found {
+		for _, target := range []string{entry.resolved, entry.spelled} {
+			mounts = append(mounts, backend.Mount{Source: entry.resolved, Target: target, ReadOnly: true, Reason: entry.setting})
 		}
 	}
-	var modulefiles strings.Builder
-	for _, file := range filepath.SplitList(env["_LMFILES_"]) {
-		text, _ := textfile.Read(file, textfile.MiB)
-		modulefiles.WriteString(text)
-	}
-	for _, name := range []string{"PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH"} {
-		for _, dir := range filepath.SplitList(env[name]) {
-			prefix := filepath.Clean(dir)
-			if slices.Contains([]string{"bin", "sbin", "lib", "lib64", "include"}, filepath.Base(prefix)) {
-				prefix = filepath.Dir(prefix)
-			}
-			if belongsToModule(prefix, modulefiles.String(), filepath.SplitList(env["LOADEDMODULES"])) {
-				found = append(found, prefix)
-			}
+	slices.SortStableFunc(mounts, func(a, b backend.Mount) int { return strings.Compare(a.Target, b.Target) })
+	var shown []string
+	for _, v := range views {
+		if v.kind == systemView || v.kind == userView {
+			shown = append(shown, v.Target)
 		}
 	}
-	var prefixes []string
-	for _, prefix := range slices.Sorted(slices.Values(found)) {
-		resolved, followed := links.Trace(prefix)
-		planted := anyWithin(followed, agentWritten)
-		if filepath.IsAbs(prefix) && paths.IsDir(resolved) && !planted && !paths.Within(userHome, resolved) &&
-			!slices.Contains(backend.HostProgramDirs, resolved) && !paths.WithinAny(prefix, prefixes) {
-			prefixes = append(prefixes, filepath.Clean(prefix))
+	for _, mount := range mounts {
+		if !paths.WithinAny(mount.Target, shown) {
+			t.mount(mount)
+			shown, t.targets = append(shown, mount.Target), append(t.targets, mount.Target)
 		}
 	}
-	return prefixes
 }
 
-// belongsToModule keeps the user's own directories on PATH out of the sandbox: a
-// prefix must be spelled in a loaded modulefile, or carry a loaded module's name and version.
-func belongsToModule(prefix, modulefiles string, loaded []string) bool {
-	for _, end := range []string{`"`, `'`, "\n", " ", "/bin", "/lib", "/include"} {
-		if strings.Contains(modulefiles, prefix+end) {
-			return true
+// passVariables passes each variable's paths that lead into a prefix, and what else the modules set that is true inside.
+func (t *inheritedTools) passVariables(env map[string]string, tools hostTools) {
+	var prefixes []string
+	for _, entry := range tools.prefixes {
+		prefixes = append(prefixes, entry.spelled)
+	}
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		parts, isSearched := filepath.SplitList(env[name]), name == "PATH" || name == "LD_LIBRARY_PATH"
+		isOfModule := slices.Contains(tools.modules.variables, name) && !isSearched
+		isPathList := !slices.ContainsFunc(parts, func(part string) bool { return part != "" && !filepath.IsAbs(part) })
+		kept := slices.DeleteFunc(parts, func(part string) bool {
+			if isOfModule {
+				return isPathList && !paths.WithinAny(part, t.targets)
+			}
+			return !paths.WithinAny(part, prefixes)
+		})
+		switch {
+		case len(kept) == 0 || name[0] == '_' && !isOfModule || name == "PWD" || name == "OLDPWD" || strings.HasSuffix(strings.ToUpper(name), "_PROXY"):
+		case isSearched:
+			t.searchFirst(name, strings.Join(kept, ":"))
+		default:
+			t.set(name, literal(strings.Join(kept, ":")))
 		}
 	}
-	return slices.ContainsFunc(loaded, func(module string) bool {
-		name, version, versioned := strings.Cut(strings.ToLower(module), "/")
-		lower := strings.ToLower(prefix)
-		return versioned && strings.Contains(lower, name) && strings.Contains(lower, version)
-	})
+	if secrets := slices.Compact(slices.Sorted(slices.Values(tools.modules.secrets))); len(secrets) > 0 {
+		t.detail("module variables", "left out, since they look secret: "+strings.Join(secrets, ", ")+"; pass one with --env-var")
+	}
+}
+
+// addConda puts each client on PATH, without the rest of its directory. In bash it loads its own function at the first call.
+func (t *inheritedTools) addConda(env map[string]string, links paths.Links) {
+	for _, client := range condaClients(env) {
+		name, quoted := filepath.Base(client), console.QuoteSh(client)
+		if !paths.WithinAny(links.Real(client), t.targets) || !config.IsVariableName(name) {
+			continue
+		}
+		t.generate("clients/"+name, "#!/bin/sh\nexec "+quoted+` "$@"`+"\n")
+		variable, hook := "MAMBA_EXE", `eval "$(`+quoted+` shell hook --shell bash)"`
+		if client == env["CONDA_EXE"] {
+			variable, hook = "CONDA_EXE", ". "+console.QuoteSh(condaRoot(client)+"/etc/profile.d/conda.sh")
+		}
+		t.set(variable, literal(client))
+		t.functions += fmt.Sprintf(`%[1]s() { unset -f %[1]s; %[2]s && %[1]s "$@"; }`+"\n", name, hook)
+	}
+	if t.functions != "" {
+		t.searchFirst("PATH", insideFiles+"/clients")
+	}
+	if env["CONDA_PREFIX"] != "" && env["CONDA_SHLVL"] != "" { // the environments below the active one are not here
+		t.set("CONDA_SHLVL", literal("1"))
+		t.set("CONDA_DEFAULT_ENV", literal(env["CONDA_DEFAULT_ENV"]))
+	}
 }

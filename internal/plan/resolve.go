@@ -37,6 +37,7 @@ type ResolvedPaths struct {
 
 	dirs, mounts, skills listedPaths
 	home                 agentHome
+	tools                hostTools
 	workdir              string
 	// agentWritten holds the directories where links and programs cannot be trusted.
 	agentWritten []string
@@ -134,6 +135,8 @@ func ResolvePaths(request Request) (*ResolvedPaths, error) {
 	}
 	all := slices.Concat(r.dirs, r.mounts, home.auth, r.skills, resolveInputs(request, links), listedPaths{home.dir, home.state})
 	r.Escapes, r.TypedEscapes = findEscapes(request, r, all, links)
+	r.tools = resolveTools(request, r, links)
+	r.Escapes = append(r.Escapes, r.tools.grants...)
 	r.resolveDockerfile(cfg, links)
 	r.Fingerprint = fingerprint(all)
 	r.Programs = request.Host.Programs(r.agentWritten)

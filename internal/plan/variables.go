@@ -3,6 +3,8 @@ package plan
 import (
 	"cmp"
 	"maps"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/agent-container/agent-container/config"
@@ -12,13 +14,29 @@ import (
 // alwaysPassed are the host variables that get in unlisted.
 var alwaysPassed = []string{
 	"TERM", "COLORTERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "NO_COLOR", "TZ", "LANGUAGE", "AWS_PROFILE", "AWS_REGION",
+	// How much of the machine is this run's. Slurm's variables about nodes and tasks stay out, or MPI would try to start its ranks with srun.
+	"SLURM_JOB_ID", "SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID", "SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE",
+	"SLURM_MEM_PER_CPU", "SLURM_MEM_PER_NODE", "SLURM_GPUS_ON_NODE", "SLURM_JOB_END_TIME",
+	"OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS", "JULIA_NUM_THREADS",
 }
+
+// windowedEditors cannot open inside, even where the image has them.
+var windowedEditors = []string{"code", "code-insiders", "codium", "cursor", "subl", "zed", "gedit", "kate", "gvim", "emacsclient"}
 
 // planVariables sets the variables that every run has, and then the listed ones.
 func planVariables(facts host.Facts, home string, listed map[string]string) (out additions) {
 	for _, name := range alwaysPassed {
 		if value, set := facts.Env[name]; set {
 			out.set(name, literal(value))
+		}
+	}
+	for _, name := range []string{"EDITOR", "VISUAL"} { // the guest replaces one that the image lacks
+		switch words := strings.Fields(facts.Env[name]); {
+		case len(words) == 0:
+		case slices.Contains(windowedEditors, filepath.Base(words[0])):
+			out.set(name, literal("nano"))
+		default:
+			out.set(name, literal(facts.Env[name]))
 		}
 	}
 	out.set("HOME", literal(home))

@@ -39,15 +39,22 @@ func (s *scratch) name() string { return filepath.Base(s.dir) }
 
 // ScratchBase is where an engine's scratch directories are made on this node.
 func ScratchBase(kind engine.Kind, options backend.Options) string {
-	if kind.IsDaemon {
+	if scratchInCache(kind, options) {
 		return filepath.Join(options.Cache.Dir, "runs", host.Node())
 	}
 	return options.Host.Local
 }
 
+// scratchInCache is true where TMPDIR will not do: a daemon may not see it, and a noexec mount would be one inside too.
+func scratchInCache(kind engine.Kind, options backend.Options) bool {
+	const noExec = 8 // Linux's ST_NOEXEC
+	var stat syscall.Statfs_t
+	return kind.IsDaemon || syscall.Statfs(filepath.Dir(options.Host.Local), &stat) == nil && stat.Flags&noExec != 0
+}
+
 // ExplainScratch names the setting that moves scratch, if err says that it is full.
 func (r *Runtime) ExplainScratch(err error) error {
-	if r.Engine.IsDaemon {
+	if scratchInCache(r.Engine.Kind, r.Engine.Options) {
 		return cache.ExplainFull(err, r.Engine.Options.Cache.Dir, "--cache-dir")
 	}
 	return cache.ExplainFull(err, r.Engine.Options.Host.Local, "TMPDIR")

@@ -2,7 +2,7 @@
 install_packages() {
 	if command -v apt-get >/dev/null; then
 		# There is no other user to drop to, and the site's CA may be the only valid one.
-		set -- -o APT::Sandbox::User=root -o "Acquire::https::CAInfo=${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt}" -qq "$@"
+		set -- -o APT::Sandbox::User=root -o "Acquire::https::CAInfo=${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt}" -q "$@"
 		apt-get "$1" "$2" "$3" "$4" "$5" update
 		DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "$@"
 		apt-get clean
