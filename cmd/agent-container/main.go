@@ -14,6 +14,7 @@ import (
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/guest"
 	"github.com/agent-container/agent-container/internal/session"
+	"github.com/agent-container/agent-container/internal/slurmcli"
 	"github.com/agent-container/agent-container/internal/wire"
 )
 
@@ -23,6 +24,9 @@ const ownFailure = 125
 func main() {
 	if len(os.Args) == 3 && os.Args[1] == wire.GuestFlag {
 		os.Exit(guest.Main(os.Args[2]))
+	}
+	if len(os.Args) > 2 && os.Args[1] == wire.SlurmFlag {
+		os.Exit(slurmcli.Main(os.Args[2], os.Args[3:]))
 	}
 	if len(os.Args) > 2 && os.Args[1] == apptainer.MountFlag {
 		fmt.Fprintln(os.Stderr, apptainer.MountAndExec(os.Args[2:]))

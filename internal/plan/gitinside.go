@@ -138,6 +138,11 @@ var readOnlyGit string
 // refuseGitWrites puts a git on PATH that names the flag. Git itself would change the work tree first, and then fail on a read-only ref.
 func refuseGitWrites() (out additions) {
 	out.generate("bin/git", readOnlyGit)
+	return combine(out, ownProgramsFirst())
+}
+
+// ownProgramsFirst has the generated programs found before the image's.
+func ownProgramsFirst() (out additions) {
 	out.searchFirst("PATH", insideFiles+"/bin")
 	// Some agents run each command in a login shell, whose profile resets PATH.
 	out.generate("bash-env", fmt.Sprintf(`[ -z "${%[1]s-}" ] || . "$%[1]s"`+"\n"+`case ":$PATH:" in *:%[2]s:*) ;; *) PATH=%[2]s:$PATH ;; esac`+"\n", wire.ImageBashEnv, insideFiles+"/bin"))

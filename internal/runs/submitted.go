@@ -12,3 +12,6 @@ func (r *Run) LeaveToSlurm() error { return renameio.Symlink(slurmOwner, r.marke
 
 // IsLeftToSlurm reports whether only Slurm can say what became of the run.
 func (r *Run) IsLeftToSlurm() bool { return r.Owner() == slurmOwner }
+
+// LeaveUnseen opens a run that has ended again, so that the project's next command prints its report.
+func (r *Run) LeaveUnseen() { _ = renameio.Symlink("nobody", r.markerPath()) }

@@ -43,17 +43,32 @@ func asksForOwnJob(args []string) bool {
 var allocationVariables = []string{
 	"SLURM_JOB", "SLURM_STEP", "SLURM_ARRAY_", "SLURM_HET_", "SLURM_NNODES", "SLURM_NODE", "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_TASK",
 	"SLURM_CPU", "SLURM_MEM_", "SLURM_GPU", "SLURM_TRES_", "SLURM_THREADS_", "SLURM_DISTRIBUTION", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS",
-	"SLURM_SRUN_", "SLURM_PTY_", "SLURM_LAUNCH_", "SLURM_EXPORT_ENV", "SLURMD_", "SRUN_CPUS_PER_TASK",
+	"SLURM_SRUN_", "SLURM_PTY_", "SLURM_LAUNCH_", "SLURM_EXPORT_ENV", "SLURM_RESTART_COUNT", "SLURMD_", "SRUN_CPUS_PER_TASK",
 	"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
 }
 
 // outsideAllocation returns the environment that a login node would have, so that a new job inherits nothing of this one.
 func outsideAllocation(env []string) []string {
-	startsAny := func(variable string, prefixes ...string) bool {
-		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
-	}
 	if !slices.ContainsFunc(env, func(variable string) bool { return startsAny(variable, "SLURM_JOB_ID=", "SLURM_JOBID=") }) {
 		return env
 	}
 	return slices.DeleteFunc(slices.Clone(env), func(variable string) bool { return startsAny(variable, allocationVariables...) })
+}
+
+func startsAny(variable string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
+}
+
+// DescribesJob reports whether a variable says something of the job that it is set in, and so must not be handed on to another.
+func DescribesJob(variable string) bool { return startsAny(variable, allocationVariables...) }
+
+// JobVariables picks Slurm's description of the job that we are in. None of it leads to the scheduler, as SLURM_CONF and SLURM_JWT do.
+func JobVariables(env map[string]string) (variables []string) {
+	for name, value := range env {
+		if strings.HasPrefix(name, "SLURM") && name != "SLURM_EXPORT_ENV" && DescribesJob(name) ||
+			startsAny(name, "SLURM_CLUSTER_NAME", "SLURM_SUBMIT_HOST", "SLURM_TOPOLOGY_", "SLURM_PRIO_PROCESS") {
+			variables = append(variables, name+"="+value)
+		}
+	}
+	return variables
 }

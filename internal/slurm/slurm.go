@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -69,16 +70,63 @@ func explain(program string, err error) error {
 }
 
 func (c Client) output(ctx context.Context, input string, argv ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	out, err := c.command(ctx, input, argv).Output()
+	return strings.TrimSpace(string(out)), explain(argv[0], err)
+}
+
+const patience = 2 * time.Minute
+
+func (c Client) command(ctx context.Context, input string, argv []string) *exec.Cmd {
 	cmd := c.Programs.Command(ctx, argv[0], argv[1:]...)
 	cmd.Stdin = strings.NewReader(input)
 	// SQUEUE_STATES and the like would hide jobs from us.
-	cmd.Env = slices.DeleteFunc(outsideAllocation(cmd.Env), func(variable string) bool {
-		return strings.HasPrefix(variable, "SQUEUE_") || strings.HasPrefix(variable, "SCANCEL_") || strings.HasPrefix(variable, "SINFO_")
-	})
-	out, err := cmd.Output()
-	return strings.TrimSpace(string(out)), explain(argv[0], err)
+	cmd.Env = slices.DeleteFunc(outsideAllocation(cmd.Env), func(variable string) bool { return startsAny(variable, "SQUEUE_", "SCANCEL_", "SINFO_") })
+	return cmd
+}
+
+// Result is what a command printed, and its exit code.
+type Result struct {
+	Out, Err string
+	Code     int
+}
+
+// Call runs a command for an agent. Of the user's own defaults, only those apply that cannot change what a job costs.
+func (c Client) Call(ctx context.Context, input string, argv ...string) (Result, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	cmd := c.command(ctx, input, argv)
+	cmd.Env = append(slices.DeleteFunc(cmd.Env, func(variable string) bool {
+		return startsAny(variable, "SBATCH_", "SACCT_", "SCONTROL_", "SLURM_TIME_FORMAT=", "SLURM_HOSTFILE=") &&
+			!startsAny(variable, "SBATCH_ACCOUNT=", "SBATCH_QOS=", "SBATCH_RESERVATION=", "SBATCH_CONSTRAINT=", "SBATCH_WCKEY=")
+	}), "SLURM_BITSTR_LEN=0") // or a long list of an array's indexes is cut short
+	var out, said strings.Builder
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &out, &said, time.Second
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C is the agent's
+	err := cmd.Run()
+	result := Result{Out: out.String(), Err: said.String()}
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
+		result.Code, err = exit.ExitCode(), nil
+	}
+	switch {
+	case errors.Is(err, exec.ErrNotFound):
+		err = fmt.Errorf("%s is not on the host's PATH; the user has to start the run on a Slurm login node, perhaps after `module load slurm`", argv[0])
+	case err != nil:
+		err = fmt.Errorf("%s did not answer: %w", argv[0], err)
+	}
+	return result, err
+}
+
+// Cluster names the cluster that commands go to, without asking it. It is empty where no configuration file says.
+func (c Client) Cluster() string {
+	for _, path := range []string{c.Programs.Getenv("SLURM_CONF"), "/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf"} {
+		conf, _ := os.ReadFile(path)
+		if match := regexp.MustCompile(`(?im)^\s*ClusterName\s*=\s*"?([\w.-]+)`).FindSubmatch(conf); match != nil {
+			return strings.ToLower(string(match[1]))
+		}
+	}
+	return ""
 }
 
 // Ping returns what the controller says of itself.

@@ -123,7 +123,7 @@ func (p place) prune(store runs.Store) error {
 	}
 	var total int64
 	undoable := 0
-	for i, journal := range journals {
+	for i, journal := range jobsLast(store, journals) {
 		more, last, err := usesOf(filepath.Join(p.dir, journal.Name()), used)
 		if err != nil && !errors.Is(err, changes.ErrDamaged) {
 			return err
@@ -144,6 +144,22 @@ func (p place) prune(store runs.Store) error {
 		undoable += min(1, last.Summary.Changed)
 	}
 	return p.dropUnused(used)
+}
+
+// jobsLast moves all but the latest few submitted jobs to the end, or one array would push out every other run.
+func jobsLast(store runs.Store, journals []fs.FileInfo) (ordered []fs.FileInfo) {
+	var last []fs.FileInfo
+	jobs := 0
+	for _, journal := range journals {
+		if run, err := runs.Open(filepath.Join(store.Dir, strings.TrimSuffix(journal.Name(), changesSuffix))); err == nil && run.SubmittedBy != "" {
+			if jobs++; jobs > limits.runs/5 {
+				last = append(last, journal)
+				continue
+			}
+		}
+		ordered = append(ordered, journal)
+	}
+	return append(ordered, last...)
 }
 
 // sweep removes the files of runs that are gone, adds what the bases name, and returns the journals, newest first.
