@@ -32,12 +32,12 @@ const endingTime = 20 * time.Second
 // Element is a job, or one element of an array, on its node.
 type Element struct {
 	Ledger Ledger
-	Spec spec.Spec
+	Spec   spec.Spec
 
 	state runs.State
-	entry  Entry
-	env    map[string]string
-	start  Start
+	entry Entry
+	env   map[string]string
+	start Start
 
 	notices  chan Notice
 	attended atomic.Bool

@@ -20,9 +20,9 @@ type syntax struct {
 }
 
 type optionForm struct {
-	letter, name            string
+	letter, name           string
 	needsValue, takesValue bool
-	refused                 bool
+	refused                bool
 }
 
 func (s syntax) forms() (forms []optionForm) {

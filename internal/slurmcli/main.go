@@ -115,7 +115,9 @@ func (c command) relay(request jobs.Request) error {
 	return err
 }
 
-func list(text string) []string { return strings.FieldsFunc(text, func(r rune) bool { return r == ',' }) }
+func list(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' })
+}
 
 // parseRefs reads job ids, with commas between them or not.
 func parseRefs(words ...string) (refs []jobs.Ref, invalid string) {

@@ -148,7 +148,9 @@ func (c command) readDirectives(text []byte) (options, error) {
 	return nil, exitError{code: sbatchSyntax.badUsage, text: c.complaint("Invalid directive found in batch script: " + stray[0])}
 }
 
-func appends(given options) bool { return strings.HasPrefix(strings.ToLower(given.get("open-mode")), "a") }
+func appends(given options) bool {
+	return strings.HasPrefix(strings.ToLower(given.get("open-mode")), "a")
+}
 
 // newJob completes s with what this process knows, and makes the request for it.
 func newJob(given options, s script, path string, env environment) (job jobs.Job, err error) {

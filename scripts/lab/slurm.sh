@@ -80,3 +80,8 @@ start_accounting() {
 		sacctmgr -i add user $LAB_USER account=limited MaxSubmitJobs=5
 	} >/dev/null
 }
+
+# need_workflow_managers: real clients of the Slurm commands inside a sandbox.
+need_workflow_managers() {
+	{ have snakemake || from_distribution snakemake; } && from_conda submitit submitit
+}
