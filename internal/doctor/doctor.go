@@ -73,6 +73,7 @@ func Examine(ctx context.Context, approved *approval.Approved, agent *vendors.Ag
 	d.storage()
 	if works {
 		d.sandbox(ctx)
+		d.fence(ctx)
 	}
 	d.network(ctx)
 	d.login()

@@ -26,11 +26,8 @@ func (d *doctor) kernel(ctx context.Context) {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: flags, UidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getuid(), HostID: os.Getuid(), Size: 1}}}
 		return cmd.Run()
 	}
-	if result("user namespaces", unshare(syscall.CLONE_NEWUSER), "can be created",
-		"use the site's setuid Apptainer (`module avail apptainer singularity`), or ask for user.max_user_namespaces > 0") {
-		result("network namespaces", unshare(syscall.CLONE_NEWUSER|syscall.CLONE_NEWNET), "can be created",
-			"use --network host, or ask for user.max_net_namespaces > 0")
-	}
+	result("user namespaces", unshare(syscall.CLONE_NEWUSER), "can be created",
+		"use the site's setuid Apptainer (`module avail apptainer singularity`), or ask for user.max_user_namespaces > 0")
 	fuse, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
 	if result("fuse", err, "/dev/fuse opens", "without it Apptainer unpacks the image on every run; use --image host, or ask for access to /dev/fuse") {
 		_ = fuse.Close()

@@ -18,9 +18,20 @@ func (r *Runtime) RunHelper(ctx context.Context, image string, helper plan.Helpe
 
 // RunHelperWith is RunHelper with another way to start, as for an image that is still being prepared.
 func (r *Runtime) RunHelperWith(ctx context.Context, start backend.Starter, image string, helper plan.HelperRun) (output string, err error) {
+	output, _, err = r.runHelper(ctx, start, image, helper)
+	return output, err
+}
+
+// Unmediated starts an empty sandbox, and returns why its guest cannot mediate connections, if it cannot.
+func (r *Runtime) Unmediated(ctx context.Context, image string) (string, error) {
+	_, outcome, err := r.runHelper(ctx, r.Engine.Start, image, plan.HelperRun{})
+	return outcome.Unmediated, err
+}
+
+func (r *Runtime) runHelper(ctx context.Context, start backend.Starter, image string, helper plan.HelperRun) (string, Outcome, error) {
 	p, err := plan.BuildHelperRun(r.config, r.Engine.Options.Host, helper)
 	if err != nil {
-		return "", err
+		return "", Outcome{}, err
 	}
 	defer r.Wait()
 	var said console.Tail
@@ -31,5 +42,5 @@ func (r *Runtime) RunHelperWith(ctx context.Context, start backend.Starter, imag
 	case err == nil && outcome.ExitCode != 0:
 		err = session.ExitError{Code: outcome.ExitCode, Text: fmt.Sprintf("exit status %d\n%s", outcome.ExitCode, said.String())}
 	}
-	return said.String(), err
+	return said.String(), outcome, err
 }
