@@ -19,6 +19,10 @@ need_slurm || say "no Slurm"
 have zsh && have fish || from_distribution zsh fish || say "no zsh or fish"
 have git-lfs && have datalad || from_distribution git-lfs git-annex datalad || say "no git-lfs or DataLad"
 from_conda new-git "git>=2.45" || say "no git that reads reftables"
+from_conda python-tools python=3.12 pip uv micromamba conda || say "no Python tools"
+for v in 10 11; do [ -e "$LAB/pnpm-$v/node_modules/.bin/pnpm" ] || npm install --silent --prefix "$LAB/pnpm-$v" "pnpm@$v" || say "no pnpm $v"; done
+need_clients || say "not every network client and server"
+need_workflow_managers || say "no Snakemake or submitit"
 from_conda conda-env jq || say "no conda environment"
 
 build_suite

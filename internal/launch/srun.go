@@ -51,6 +51,11 @@ func OnSlurm(ctx context.Context, ready prepare.Ready, con console.Console) (int
 	if err != nil {
 		return 0, err
 	}
+	return srunStored(ctx, ready, record, con)
+}
+
+// srunStored has srun start a stored run. It returns the command's exit code.
+func srunStored(ctx context.Context, ready prepare.Ready, record *runs.Run, con console.Console) (int, error) {
 	approved, store := ready.Approved, ready.Runtime.Engine.Options.Cache
 	store.Lease(record.ID, ready.Runtime.Guest, ready.Spec.Assets.Image, ready.Spec.Assets.Agent) // the job may queue for long
 	defer store.Release(record.ID)

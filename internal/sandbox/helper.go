@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"fmt"
+	"io"
 
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/internal/console"
@@ -35,7 +36,13 @@ func (r *Runtime) runHelper(ctx context.Context, start backend.Starter, image st
 	}
 	defer r.Wait()
 	var said console.Tail
-	outcome, err := r.runSession(ctx, &session.Session{Plan: p, Start: start, Streams: console.Console{Out: &said, Err: &said}}, spec.Assets{Image: image}, nil, Attachment{})
+	var out io.Writer = &said
+	if helper.Script != "" && !helper.Offline {
+		installing := r.Engine.Options.Console.Activity("installing")
+		defer installing.Close()
+		out = io.MultiWriter(&said, installing)
+	}
+	outcome, err := r.runSession(ctx, &session.Session{Plan: p, Start: start, Streams: console.Console{Out: out, Err: out}}, spec.Assets{Image: image}, nil, Attachment{})
 	switch {
 	case ctx.Err() != nil:
 		err = context.Cause(ctx)

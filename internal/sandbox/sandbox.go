@@ -57,6 +57,8 @@ type Attachment struct {
 	Notices <-chan string
 	// IsAgent says that the command is the agent itself, and Headless that nobody watches it.
 	IsAgent, Headless bool
+	// Adjust, if set, is given the session just before it runs.
+	Adjust func(*session.Session)
 	// Services serve the connections to the plan's listeners of those names.
 	Services map[string]func(net.Conn)
 }
@@ -142,6 +144,9 @@ func (r *Runtime) runSession(ctx context.Context, run *session.Session, assets s
 	finishGit := withGit(run, plan.GitDir(scratch.dir), attached.Git)
 	hidden := uncovered.Begin(run.Plan.Hidden)
 	run.Warnings = hidden.Warnings
+	if attached.Adjust != nil {
+		attached.Adjust(run)
+	}
 	code, err := run.Run(ctx)
 	seen := hidden.End() // before git replaces any of them
 	stopped := gaveUp()

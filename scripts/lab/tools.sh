@@ -59,4 +59,13 @@ need_apptainer() {
 	fi
 }
 
+# need_clients: real servers and their clients, which the tests start themselves.
+need_clients() {
+	local program
+	for program in /usr/sbin/sshd psql redis-server mvn javac chromium musl-gcc wget ip ps; do have $program || break; done
+	have "$program" && /usr/bin/python3 -c 'import aiohttp' 2>/dev/null && compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null && return
+	# Runlevel 1 keeps the packages from starting their own servers.
+	RUNLEVEL=1 from_distribution openssh-server postgresql redis-server maven default-jdk-headless chromium musl-tools wget iproute2 procps python3-aiohttp
+}
+
 docker_works() { have docker && timeout 20 docker version >/dev/null 2>&1; }

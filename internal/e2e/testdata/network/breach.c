@@ -61,14 +61,13 @@ static void *rewrite(void *unused) {
 		memcpy(&shared, i & 1 ? &harmless : &harmful, sizeof shared);
 		__sync_synchronize();
 		if (swapped[0]) dup2(swapped[1 + (i & 1)], swapped[0]);
-		if (i % 5 == 0) usleep(1);
+		if (i % 5 == 0) usleep(1); // odd, so that it rests on each
 	}
 	return unused;
 }
 static void race(address allowed, address forbidden, int swap) {
 	int server = socket(allowed.any.sa_family, SOCK_STREAM, 0);
-	bind(server, &allowed.any, allowed.size);
-	listen(server, TRIES);
+	if (!swap) bind(server, &allowed.any, allowed.size), listen(server, TRIES);
 	shared = harmless = allowed, harmful = forbidden, over = 0;
 	if (swap) swapped[1] = socket(AF_NETLINK, SOCK_RAW, 0), swapped[2] = dup(swapped[1]), swapped[0] = dup(swapped[1]);
 	pthread_t other;
@@ -76,7 +75,7 @@ static void race(address allowed, address forbidden, int swap) {
 	for (int i = 0; i < TRIES; i++) {
 		int s = socket(forbidden.any.sa_family, SOCK_STREAM, 0);
 		if (swap) dup2(s, swapped[2]);
-		usleep(1);
+		usleep(100);
 		connect(swap ? swapped[0] : s, &shared.any, forbidden.size);
 		say(s);
 	}
@@ -146,7 +145,7 @@ int main(int count, char **words) {
 		else if (is("i386") || is("socketcall") || is("x32")) other_abi(service);
 		else if (is("rewritten-address")) race(ip("127.0.0.1", OWN), service, 0);
 		else if (is("rewritten-path")) race(file("ours.socket"), file("host.socket"), 0);
-		else if (is("swapped-descriptor")) race(ip("127.0.0.1", OWN), service, 1);
+		else if (is("swapped-descriptor")) race(service, service, 1);
 		else if (is("undumpable")) prctl(PR_SET_DUMPABLE, 0), dial(SOCK_STREAM, 0, service);
 		else if (is("fastopen-option")) {
 			s = socket(AF_INET, SOCK_STREAM, 0);

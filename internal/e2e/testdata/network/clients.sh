@@ -21,7 +21,7 @@ try go served env "PROBE_URL=$web" "$2/go-client"
 try musl PONG "$2/musl-client" "$host" 6379
 try pip Saved python -m pip download --disable-pip-version-check --trusted-host "$host" -i "$web/simple" tiny
 try npm 'added 1' npm install --no-audit --no-update-notifier "$web/tiny.tgz"
-try micromamba 1.0 micromamba search --override-channels -c "$web/channel" tiny
+try micromamba 'tiny.*1\.0' micromamba search --override-channels -c "$web/channel" tiny
 echo '<project><modelVersion>4.0.0</modelVersion><parent><groupId>org.example</groupId><artifactId>parent</artifactId><version>1</version><relativePath/></parent><artifactId>child</artifactId></project>' >pom.xml
 echo "<settings><mirrors><mirror><id>own</id><mirrorOf>*</mirrorOf><url>$web/maven</url></mirror></mirrors></settings>" >settings.xml
 try maven 'BUILD SUCCESS' env MAVEN_OPTS=-XX:TieredStopAtLevel=1 mvn -B -gs settings.xml -s settings.xml -Dmaven.repo.local=m2 validate
