@@ -105,6 +105,13 @@ func TestSiteCAIsInTheImagesStores(t *testing.T) {
 			clients = append(clients, "env -i curl -sS --capath /nonexistent --cacert "+store+" $U")
 		}
 		expectTrust(w, clients, "--image", redHat)
+
+		// An image that has the links and no stores must still start.
+		dangling := lab.Push("trust:dangling", layer(
+			link("usr/lib/ssl/cert.pem", "/etc/ssl/certs/ca-certificates.crt"), link("etc/ssl/certs/ca-certificates.crt", "../../extracted/bundle.pem"),
+			link("etc/ssl/certs/java", "/var/lib/java"), link("etc/pki", "/store/pki"),
+		))
+		runImage(w, dangling).Result().OK()
 	})
 }
 
@@ -115,15 +122,15 @@ func TestSiteCAIsTrustedByTheHostsPrograms(t *testing.T) {
 		}
 		w.Write("Get.java", `class Get { public static void main(String[] a) throws Exception { System.out.write(new java.net.URL(a[0]).openStream().readAllBytes()); System.out.flush(); } }`)
 		// A JVM with a store of its own, as conda's has.
-		w.Host(`javac Get.java; cp "$(command -v micromamba)" .; home=$(dirname "$(realpath "$(command -v java)")")/..
+		w.Host(`javac -J-XX:TieredStopAtLevel=1 Get.java; cp "$(command -v micromamba)" .; home=$(dirname "$(realpath "$(command -v java)")")/..
 			mkdir jvm; cp -rs "$(realpath "$home")"/{bin,conf,lib} jvm; rm jvm/lib/security/cacerts
 			for file in bin/java lib/libjli.so lib/server/libjvm.so; do cp --remove-destination "$home/$file" jvm/$file; done`).OK()
 		expectTrust(w, append(withoutVariables,
 			`env -i wget -qO- $U`,
-			`env -i java Get $U`,
-			`jvm/bin/java Get $U`,
+			`env -i java -XX:TieredStopAtLevel=1 Get $U`,
+			`jvm/bin/java -XX:TieredStopAtLevel=1 Get $U`,
 			`MAMBA_REMOTE_MAX_RETRIES=0 ./micromamba create -n x --dry-run --override-channels -c ${U}channel welcome`,
-			`chromium --headless --no-sandbox --disable-gpu --no-proxy-server --user-data-dir=/tmp/$P --dump-dom $U | grep -x '.*>welcome<.*'`,
+			`chromium --headless --no-sandbox --disable-gpu --no-zygote --single-process --no-proxy-server --user-data-dir=/tmp/$P --dump-dom $U | grep -x '.*>welcome<.*'`,
 		), "--image", "host", "--network", "allowlist")
 	})
 }

@@ -2,11 +2,13 @@
 package textfile
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
 	"strings"
 	"syscall"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -61,12 +63,21 @@ func regular(file *os.File, err error) (*os.File, error) {
 
 // Decode reads at most limit bytes and honours a byte order mark.
 func Decode(name string, r io.Reader, limit int64) (string, error) {
-	raw, err := io.ReadAll(io.LimitReader(r, limit+1))
-	if err != nil {
+	var buffer bytes.Buffer
+	if file, ok := r.(*os.File); ok { // growing step by step would cost every start a good part of a millisecond, for the CA bundle
+		if info, err := file.Stat(); err == nil {
+			buffer.Grow(int(min(info.Size(), limit)) + bytes.MinRead)
+		}
+	}
+	if _, err := buffer.ReadFrom(io.LimitReader(r, limit+1)); err != nil {
 		return "", err
 	}
+	raw := buffer.Bytes()
 	if int64(len(raw)) > limit {
 		return "", fmt.Errorf("%s is over the limit of %d MiB; shorten it, or check that it is the right file", name, limit/MiB)
+	}
+	if len(raw) == 0 || raw[0] < utf8.RuneSelf { // no mark
+		return string(raw), nil
 	}
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
 	return string(text), err
