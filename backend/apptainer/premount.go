@@ -55,7 +55,7 @@ func (b *Backend) isPublished(image string) bool {
 func (b *Backend) askDirectories(ctx context.Context) (string, error) {
 	program, err := elf.Open(b.program)
 	if err != nil {
-		return "", nil //nolint:nilerr // a site's wrapper may pass a config that the engine would not name here
+		return "", nil // a site's wrapper may pass a config that the engine would not name here
 	}
 	defer program.Close()
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
