@@ -102,6 +102,8 @@ type Spec struct {
 	HostNetwork, NoNetworkNamespace bool
 	GPU                             GPU
 	RawArgs                         []string
+	// Labels describe the container, where the engine lists containers.
+	Labels map[string]string
 }
 
 // Mount shows a host path inside.
