@@ -99,9 +99,10 @@ func (d *doctor) programsInTmp(ctx context.Context, fetcher prepare.Fetcher, hos
 }
 
 func (d *doctor) imageContents(ctx context.Context, fetcher prepare.Fetcher, ref, image string) {
-	script := `for program in bash git curl node; do command -v "$program" >/dev/null || echo "$program"; done`
+	const programs = "bash git curl node"
+	script := `for program in ` + programs + `; do command -v "$program" >/dev/null || echo "$program"; done`
 	output, err := try(ctx, fetcher, image, plan.HelperRun{HostImage: fetcher.UsesHostImage(), Offline: true, Script: script})
-	missing := strings.Fields(output)
+	missing := slices.DeleteFunc(strings.Fields(programs), func(name string) bool { return !slices.Contains(strings.Split(output, "\n"), name) })
 	switch needed := slices.DeleteFunc(slices.Clone(missing), func(name string) bool { return name == "node" }); {
 	case err != nil:
 		d.addError("image", Fail, err)

@@ -127,7 +127,10 @@ func TestPythonToolsInstallAndSpareTheHostsEnvironment(t *testing.T) {
 		// They are read-only, as in an image.
 		start := "set -e; PATH=$PATH:" + tools + "/bin; "
 		w.Sh(start+"pip install -q two; uv tool install -q three; uv add -q two; uv run -q one", options...).OK().Prints("one\n").Omits("hardlink")
-		w.Sh("two; three", options...).OK().Prints("two\nthree\n")
+		w.Sh("two; three; ln -s "+tools+"/bin/uv ~/.local/bin", options...).OK().Prints("two\nthree\n")
+		w.Host("mkdir sub; mv .venv pyproject.toml uv.lock sub").OK()
+		w.Sh(start+"cd sub; uv run -q two", options...).OK().Prints("two\n")
+		w.Host("mv sub/* sub/.venv .").OK()
 		if w.Tree(".venv") != before {
 			t.Error("the host's environment changed")
 		}

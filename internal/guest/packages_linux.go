@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -62,17 +63,29 @@ func adaptNode(home string) {
 
 // spareVenv gives uv another environment if the Python of the project's is not here. uv would delete that one, and make one that the host cannot run.
 func spareVenv(home, workdir string) {
-	const variable = "UV_PROJECT_ENVIRONMENT"
-	venv := filepath.Join(workdir, ".venv")
-	if os.Getenv(variable) != "" || !paths.Exists(venv) {
-		return
+	const variable, mostDirs = "UV_PROJECT_ENVIRONMENT", 100
+	venvs := []string{filepath.Join(workdir, ".venv")}
+	if _, err := exec.LookPath("uv"); err == nil && !paths.Exists(venvs[0]) { // such as backend/.venv
+		entries, _ := os.ReadDir(workdir)
+		for _, entry := range entries {
+			if entry.IsDir() && len(venvs) < mostDirs {
+				venvs = append(venvs, filepath.Join(workdir, entry.Name(), ".venv"))
+			}
+		}
+	}
+	if os.Getenv(variable) == "" && slices.ContainsFunc(venvs, lacksPython) {
+		_ = os.Setenv(variable, filepath.Join(home, ".venvs", filepath.Base(workdir)+"-"+paths.Digest(workdir)[:8]))
+	}
+}
+
+func lacksPython(venv string) bool {
+	if !paths.Exists(venv + "/pyvenv.cfg") {
+		return false
 	}
 	python, err := filepath.EvalSymlinks(venv + "/bin/python")
 	// The image's /usr/bin/python3 may be another version than the host's.
 	name := filepath.Base(python)
-	if err != nil || strings.HasPrefix(name, "python3.") && !paths.IsDir(filepath.Join(venv, "lib", name)) {
-		_ = os.Setenv(variable, filepath.Join(home, ".venvs", filepath.Base(workdir)+"-"+paths.Digest(workdir)[:8]))
-	}
+	return err != nil || strings.HasPrefix(name, "python3.") && !paths.IsDir(filepath.Join(venv, "lib", name))
 }
 
 // adaptMamba gives mamba the places for new environments and packages that conda finds by itself, since an installation here is read-only.

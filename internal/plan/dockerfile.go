@@ -16,7 +16,8 @@ func (r *ResolvedPaths) resolveDockerfile(cfg *config.Config, links paths.Links)
 	r.Dockerfile = func() (*dockerfile.Build, error) { return nil, nil }
 	if ref := Image(cfg.Settings, false).Ref; config.IsDockerfile(ref) {
 		r.Dockerfile = sync.OnceValues(func() (*dockerfile.Build, error) { return dockerfile.Read(ref) })
-		r.buildIsForeign = slices.Contains([]string{cfg.FromFiles().Image, cfg.FromFiles().ToolboxBase}, ref) || paths.WithinAny(links.Real(ref), r.agentWritten)
+		r.buildIsForeign = slices.Contains([]string{cfg.FromFiles().Image, cfg.FromFiles().ToolboxBase}, ref) || paths.WithinAny(links.Real(ref), r.agentWritten) ||
+			r.Home.Store.WasWritable(links.Real(filepath.Dir(ref)))
 	}
 }
 

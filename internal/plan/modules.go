@@ -110,7 +110,7 @@ func (m modules) clientPaths(env map[string]string) []string {
 // isClientState reports whether a variable is how the client remembers what is loaded. A stack holds a variable's earlier values.
 func isClientState(name string) bool {
 	return !strings.Contains(name, "_STACK_") && !strings.Contains(name, "_PUSHENV_") &&
-		slices.ContainsFunc([]string{"LMOD_", "__LMOD_", "_ModuleTable", "MODULE", "__MODULES_", "LOADEDMODULES", "_LMFILES_"}, func(start string) bool {
+		slices.ContainsFunc([]string{"LMOD_", "__LMOD_", "_ModuleTable", "MODULEPATH", "MODULERC", "MODULES", "__MODULES_", "LOADEDMODULES", "_LMFILES_"}, func(start string) bool {
 			return strings.HasPrefix(name, start)
 		})
 }

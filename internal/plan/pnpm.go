@@ -50,15 +50,15 @@ func planPNPM(request Request, resolved *ResolvedPaths, views []view, links path
 
 // hostPNPMStore is the store that pnpm uses for the project on the host, or "" if nothing says that pnpm is used.
 func hostPNPMStore(request Request, resolved *ResolvedPaths) string {
+	if request.Task.HomeOnly {
+		return ""
+	}
 	env, userHome := request.Host.Env, request.Config.Dirs.Home
 	dataDir, configDir := filepath.Join(userHome, ".local/share"), filepath.Join(userHome, ".config")
 	if runtime.GOOS == "darwin" {
 		dataDir, configDir = filepath.Join(userHome, "Library"), filepath.Join(userHome, "Library/Preferences")
 	}
 	pnpmHome := cmp.Or(env["PNPM_HOME"], filepath.Join(cmp.Or(env["XDG_DATA_HOME"], dataDir), "pnpm"))
-	if request.Task.HomeOnly {
-		return ""
-	}
 	isUsed := paths.Exists(pnpmHome)
 	for _, dir := range slices.Compact([]string{resolved.workdir, resolved.dirs.holder(resolved.workdir).resolved}) {
 		if !paths.Exists(filepath.Join(dir, "package.json")) {

@@ -41,7 +41,7 @@ type ResolvedPaths struct {
 	workdir              string
 	// agentWritten holds the directories where links and programs cannot be trusted.
 	agentWritten []string
-	// buildIsForeign is set if a project file names the Dockerfile, or an agent can write to it.
+	// buildIsForeign is set if a project file names the Dockerfile, or an agent can write to it, or once could.
 	buildIsForeign bool
 	notes          []string
 }

@@ -92,7 +92,7 @@ func (f *toolFinder) addVenv(list *listedPaths, venv string) {
 	}
 	dir, followed := f.links.Trace(venv)
 	// A clone's links are no more the user's than an agent's.
-	isForeign := anyWithin(append(followed, dir), slices.Concat(f.scope.skillRoots, f.scope.readable))
+	isForeign := anyWithin(append(followed, dir), f.scope.skillRoots)
 	purpose := func(what string) string {
 		if !isForeign {
 			return ""

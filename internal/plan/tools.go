@@ -3,6 +3,7 @@ package plan
 import (
 	_ "embed"
 	"path/filepath"
+	"slices"
 
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/wire"
@@ -14,7 +15,7 @@ var bashEnv string
 // planTools makes room for what the agent installs, and brings what the user has. views are the run's other mounts.
 func planTools(request Request, resolved *ResolvedPaths, views []view, links paths.Links) additions {
 	inherited := inheritTools(request, resolved.tools, views, links)
-	out := combine(planInstalls(resolved), planPNPM(request, resolved, views, links), inherited.additions)
+	out := combine(planInstalls(resolved), planPNPM(request, resolved, slices.Concat(views, inherited.views), links), inherited.additions)
 	out.generate("bash-env", bashEnv+inherited.functions)
 	out.set("BASH_ENV", literal(insideFiles+"/bash-env"))
 	if inherited.functions != "" { // an interactive bash does not read that file by itself
