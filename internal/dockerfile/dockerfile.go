@@ -13,6 +13,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/console"
@@ -69,7 +70,7 @@ func (b *Build) findFiles() error {
 		if entry == nil {
 			return nil // the builder names a missing source
 		}
-		isOurs := entry.Name() == ".git" || entry.Name() == config.ProjectFileName
+		isOurs := strings.Contains("/"+name+"/", "/.git/") || entry.Name() == config.ProjectFileName
 		switch excluded := name != "." && ignored.excludes(name); {
 		case entry.IsDir() && (isOurs || excluded && !ignored.hasExceptions()):
 			return fs.SkipDir
@@ -90,25 +91,36 @@ func (b *Build) findFiles() error {
 		}
 		return nil
 	}
-	for _, source := range sources(b.text) {
-		matches, _ := fs.Glob(root.FS(), path.Join(".", path.Clean("/"+source)))
-		for _, match := range matches {
-			// The builder follows a source's links, within the context.
-			resolved, links := paths.Links{}.Trace(filepath.Join(b.Dir, match))
-			for _, link := range links {
-				if paths.Within(link, b.Dir) {
-					found[paths.Rel(link, b.Dir)] = true
-				}
-			}
-			if paths.Within(resolved, b.Dir) {
-				if err := fs.WalkDir(root.FS(), paths.Rel(resolved, b.Dir), visit); err != nil {
-					return err
-				}
-			}
+	names, links := b.matchSources(root)
+	for _, link := range links {
+		found[link] = true
+	}
+	for _, name := range names {
+		if err := fs.WalkDir(root.FS(), name, visit); err != nil {
+			return err
 		}
 	}
 	b.Files = slices.Sorted(maps.Keys(found))
 	return nil
+}
+
+// matchSources lists the names that the sources lead to, and the links on the way, which the builder follows within the context.
+func (b *Build) matchSources(root *os.Root) (names, links []string) {
+	for _, source := range sources(b.text) {
+		matches, _ := fs.Glob(root.FS(), path.Join(".", path.Clean("/"+source)))
+		for _, match := range matches {
+			resolved, followed := paths.Links{}.Trace(filepath.Join(b.Dir, match))
+			for _, link := range followed {
+				if paths.Within(link, b.Dir) {
+					links = append(links, paths.Rel(link, b.Dir))
+				}
+			}
+			if paths.Within(resolved, b.Dir) {
+				names = append(names, paths.Rel(resolved, b.Dir))
+			}
+		}
+	}
+	return names, links
 }
 
 // WriteArchive writes the context as a tar archive. It fails if a file is no longer as it was read, so nothing may use the archive before it returns.

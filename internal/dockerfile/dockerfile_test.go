@@ -34,7 +34,7 @@ func TestBuildGetsOnlyWhatItNames(t *testing.T) {
 		{text: "\ufeffcopy --chown=1 \\\r\n# note\r\n\r\n  *.txt ./src/ /d/\r\n", want: "a.txt,src,src/x,src/y.key"},
 		{text: `COPY ["b c", "/d"]`, want: "b c"},
 		{text: "COPY ${NAME}.txt /", want: "a.txt"},
-		{text: "COPY in out ../outside absent /", want: "in,src/x"},
+		{text: "COPY in out ../outside absent .git/config /", want: "in,src/x"},
 		{text: "RUN --mount=type=cache,target=/c --mount=type=bind,source=src/x,target=/x true", want: "src/x"},
 		{text: "COPY . /", ignore: "\ufeff# note\r\n.dockerignore\r\n/Dockerfile \r\n\r\n**.key\r\n?n\r\n", want: "a.txt,b c,out,src,src/x"},
 		{text: "RUN --mount=target=/all true", ignore: "*\n!src/x", want: "src/x"},
