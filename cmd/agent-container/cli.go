@@ -75,7 +75,7 @@ type grammar struct {
 type optionalValue struct{ value *string }
 
 // Decode implements kong.MapperValue.
-func (o *optionalValue) Decode(ctx *kong.DecodeContext) error {
+func (o *optionalValue) Decode(ctx *kong.DecodeContext) error { //nolint:unparam // the interface has it
 	if o.value = new(""); ctx.Scan.Peek().IsValue() {
 		*o.value = ctx.Scan.Pop().String()
 	}

@@ -39,8 +39,13 @@ type section struct {
 	rows  [][2]string
 }
 
-func commandNames() (names []string) {
-	for field := range reflect.TypeFor[grammar]().Fields() {
+func commandNames() []string { return commandsIn(reflect.TypeFor[grammar]()) }
+
+func commandsIn(group reflect.Type) (names []string) {
+	for field := range group.Fields() {
+		if _, isEmbedded := field.Tag.Lookup("embed"); isEmbedded {
+			names = append(names, commandsIn(field.Type)...)
+		}
 		if _, isCommand := field.Tag.Lookup("cmd"); isCommand && field.Tag.Get("help") != "" {
 			names = append(names, cmp.Or(field.Tag.Get("name"), strings.ToLower(field.Name)))
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/homes"
+	"github.com/agent-container/agent-container/internal/jobs"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/undo"
@@ -58,7 +59,7 @@ func Decide(ctx context.Context, places Places, options Options) (items []Item) 
 		}
 		items = append(items, item)
 	}
-	used := places.Cache.Leased()
+	used := append(places.Cache.Leased(), jobs.InUse(runs.In(places.DataDir))...)
 	for _, dir := range batch.Dirs(places.DataDir) {
 		live, pinned, remove := inspect(ctx, dir, places.Caller)
 		add("batch", dir, live, options.Batches, "--batches removes it", remove)

@@ -80,15 +80,25 @@ func TestRecipesWorkAsShown(t *testing.T) {
 	}
 }
 
-func followRecipe(t *testing.T, w *lab.World, recipe string) {
+// setUpRecipe gives the world what the recipe takes for granted. It returns pairs of the page's words and the lab's.
+func setUpRecipe(w *lab.World, recipe string) (words []string) {
 	w.Run("prepare", "claude").OK()
 	w.Write(projectFile, "agent = 'claude'\n")
 	w.Repo()
+	words = []string{"/home/you", w.Home}
+	if strings.Contains(recipe, "npm install") {
+		withPackages(w)
+		w.Setenv("AGENT_CONTAINER_IMAGE=" + lab.Image(w.TB, "base", "node"))
+		return append(words, "typescript", "one", "tsc", "one")
+	}
 	model := &fakemodel.Model{Key: "sk-made-up-recipes"}
 	url := w.Serve(inWords(model)).URL
 	w.Setenv("ANTHROPIC_BASE_URL="+url, "ANTHROPIC_API_KEY="+model.Key, "HTTPS_PROXY="+refusingProxy(w), "HTTP_PROXY="+refusingProxy(w))
+	return words
+}
 
-	commands, outputs := transcript(strings.NewReplacer("/home/you", w.Home).Replace(recipe))
+func followRecipe(t *testing.T, w *lab.World, recipe string) {
+	commands, outputs := transcript(strings.NewReplacer(setUpRecipe(w, recipe)...).Replace(recipe))
 	const between = "--- next command ---\n"
 	result := w.Host("exec 2>&1\n" + strings.Join(commands, "printf %s '"+between+"'\n")).OK()
 	got := strings.Split(result.Stdout, between)

@@ -65,12 +65,16 @@ func TestSiteRefusesEveryWayAround(t *testing.T) {
 	for words := range cases {
 		try(words).OK()
 	}
+	try("--agent claude --network allowlist").OK().Says("claude.ai", "claude.com")
 	withSiteFile(w, "[enforce]\nkeys = 'broker'\nssh_agent = false\nallow_hosts = []\nnever_mount = ['"+w.Dir+"/alias/*/restricted']\nnever_write = ['"+w.Outside+"/raw']")
 	for words, says := range cases {
 		try(words).Refused(says)
 	}
 	try("--rw-dir $O/b --ro-dir $O/raw --ro-dir $O/../site").OK().Says("never_write")
 	w.Run("prepare", "--engine-arg=--bind=/opt").Refused("raw option")
+
+	withSiteFile(w, "[enforce]\nallow_hosts = ['claude.ai:443']")
+	try("--agent claude").OK().Says("allowlist", "claude.ai:443").Omits("claude.com")
 
 	withSiteFile(w, "[enforce]\nnetwrk = 'none'")
 	w.Sh("touch ran").Refused("site/config.toml:2", "did you mean network?")
