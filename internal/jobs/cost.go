@@ -143,8 +143,10 @@ func timeLimit(r Resources, known map[string]partition) (minutes int, isFallback
 // costOfOne is the cost of one element, in the dearest of its partitions.
 func costOfOne(r Resources, known map[string]partition) Cost {
 	n := func(name string) float64 { return float64(r.Numbers[name]) }
-	memory, hasMemory := r.Numbers["mem"]
-	takesNode := r.Switches["exclusive"] || hasMemory && memory == 0 // which means all of it
+	takesNode := r.Switches["exclusive"]
+	for name, size := range r.Numbers {
+		takesNode = takesNode || strings.HasPrefix(name, "mem") && size == 0 // which means all of it
+	}
 	cost := Cost{Jobs: 1}
 	for _, name := range r.Partitions {
 		p, gpus := known[name], float64(r.gpus())

@@ -100,7 +100,7 @@ func isNamed(row jobs.Row, refs []jobs.Ref, steps []string) bool {
 	for i, ref := range refs {
 		isJob := ref.Elements == nil && (ref.ID == own.ID || strconv.Itoa(ref.ID) == raw)
 		isElement := ref.ID == own.ID && own.Elements.Count() == 1 && ref.Elements.Has(own.Elements[0].First)
-		if (isJob || isElement) && (steps[i] == "" || steps[i] == step || step == "") {
+		if (isJob || isElement) && (steps[i] == "" || steps[i] == step) {
 			return true
 		}
 	}
