@@ -3,9 +3,12 @@ package skills
 // BundledName is the skill that every agent gets.
 const BundledName = "agent-container"
 
-// Bundled returns its Manifest, given the description of this run's sandbox.
-func Bundled(sandbox string) string {
-	return `---
+// Remedy is something that the agent may need, and how the user gives it.
+type Remedy struct{ Need, How string }
+
+// Bundled returns its Manifest, given the description of this run's sandbox and the ways to lift its limits.
+func Bundled(sandbox string, remedies []Remedy) string {
+	text := `---
 name: ` + BundledName + `
 description: Explains the sandbox you run in. Use it when a path is missing or read-only, git refuses a write, a host is blocked, or a tool is not installed.
 ---
@@ -13,26 +16,19 @@ description: Explains the sandbox you run in. Use it when a path is missing or r
 ` + sandbox + `
 ## Getting a tool without root
 
-There is no sudo, and system directories are read-only. Your home is kept between runs, and
-~/.local/bin is on PATH.
-
-- Node: npm install --global --prefix ~/.local NAME
-- Python: python3 -m venv ~/.venv, then ~/.venv/bin/pip install NAME
-- If pkgx is installed: pkgx NAME
+There is no sudo, and system directories are read-only. If you have the network, npm install --global, uv, pip and conda
+install into your home, where the image has them. Your home is kept between runs, and ~/.local/bin is on PATH.
 
 ## What to ask the user for
 
-You cannot lift a limit yourself. Say what you need and why, and name the flag for the next run.
+You cannot lift a limit yourself. Say what you need and why. For "now", the user types the command in another terminal,
+and you try again with no restart. For "next run", they start again with that flag.
 
-| need | flag |
+| need | what to ask for |
 |---|---|
-| read or change another directory | --ro-dir DIR, --rw-dir DIR |
-| commit | --git write |
-| change a protected file | --unprotect PATH |
-| reach a blocked host | --allow-host HOST |
-| reach a service on the user's machine | --host-port PORT |
-| show the user a server that you run | --publish PORT |
-| a variable | --env-var NAME |
-| a system package | --package NAME |
 `
+	for _, remedy := range remedies {
+		text += "| " + remedy.Need + " | " + remedy.How + " |\n"
+	}
+	return text
 }

@@ -28,6 +28,8 @@ type Login struct {
 	LockDir string `toml:"lock_dir"`
 	// Rejected is text that the fields hold, as compact JSON, after a refresh has failed.
 	Rejected string `toml:"rejected"`
+	// Endpoint is the API that a login is for.
+	Endpoint string `toml:"endpoint"`
 	// Seeds make the agent use a login that was made in another home.
 	Seeds map[string]string `toml:"seeds"`
 }

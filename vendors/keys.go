@@ -12,7 +12,8 @@ const (
 	Headless = "headless"
 )
 
-// Provider is a group of variables, any of which makes the agent use a provider or a credential that the broker does not serve.
+// Provider is a provider or a credential other than the agent's usual ones. Any of its Variables turns it on.
+// One with no API cannot be set up inside, so the user has to pass it in.
 type Provider struct {
 	Title     string   `toml:"title"`
 	Variables []string `toml:"variables"`
@@ -22,6 +23,37 @@ type Provider struct {
 	Needs string `toml:"needs"`
 	// KeepsKeys means that it does not replace the agent's keys, which stay in use beside it.
 	KeepsKeys bool `toml:"keeps_keys"`
+	// Chosen is its name in the user's settings, which also turns it on.
+	Chosen string `toml:"chosen"`
+	// Pass matches the variables that go with it, and hold no secret.
+	Pass []string `toml:"pass"`
+	// API is what its Keys have in common. A key with no name means that none is needed.
+	API  *Key  `toml:"api"`
+	Keys []Key `toml:"keys"`
+	// Credentials are the variables that work only inside, and Hosts are what the agent needs to use them.
+	Credentials []string `toml:"credentials"`
+	Hosts       []string `toml:"hosts"`
+}
+
+// FullKeys completes each of Keys from API.
+func (p Provider) FullKeys() (keys []Key) {
+	for _, key := range p.Keys {
+		if p.API != nil {
+			full := *p.API
+			full.Name, full.Header, full.When, full.OverLogin = key.Name, key.Header, key.When, Always
+			keys = append(keys, full)
+		}
+	}
+	return keys
+}
+
+// AllKeys lists the usual keys, and then those of each provider.
+func (v *Vendor) AllKeys() []Key {
+	keys := slices.Clone(v.Keys)
+	for _, provider := range v.Providers {
+		keys = append(keys, provider.FullKeys()...)
+	}
+	return keys
 }
 
 // IsOn reports whether one of the provider's variables selects it by having this value.

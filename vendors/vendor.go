@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/agentconfig"
 )
 
 // Vendor is one agent.toml. Paths are relative to the agent's home unless said otherwise.
@@ -28,7 +29,13 @@ type Vendor struct {
 	Protect []string `toml:"protect"`
 	// StateProtect lists such files inside State.
 	StateProtect []string `toml:"state_protect"`
+	// SavesAnswers is the protected file where the agent saves the user's "don't ask again".
+	SavesAnswers string   `toml:"saves_answers"`
 	RTK          []string `toml:"rtk"`
+	// Pass matches the exported variables that choose a model or shape a request, and hold no secret.
+	Pass []string `toml:"pass"`
+	// HeadersVar holds more headers for the model's API, as "Name: value" on each line.
+	HeadersVar string `toml:"headers_var"`
 
 	EnvFile  string            `toml:"env_file"`
 	Env      map[string]string `toml:"env"`
@@ -45,6 +52,8 @@ type Vendor struct {
 
 	Providers []Provider `toml:"providers"`
 	Upgrade   *Upgrade   `toml:"upgrade"`
+	Setup     Setup      `toml:"setup"`
+	Managed   Managed    `toml:"managed"`
 }
 
 // Install says how the agent gets into the cache.
@@ -63,6 +72,8 @@ type Args struct {
 	Yolo    []string `toml:"yolo"`
 	Verbose string   `toml:"verbose"`
 	Model   string   `toml:"model"` // a flag, which is given as FLAG=NAME, or else a variable
+	// Instructions add the text of {{FILE}}, where no file can be mounted.
+	Instructions []string `toml:"instructions"`
 }
 
 // Resume holds the arguments that go on with a conversation. Named has {{ID}}, and Pick lets the user choose.
@@ -110,6 +121,20 @@ type Key struct {
 	// OverLogin says when the agent prefers this key to a login: Always, or only when Headless.
 	OverLogin string `toml:"over_login"`
 	Suggested bool   `toml:"suggested"`
+	// URLIf has other values of URL, each for a VARIABLE=VALUE.
+	URLIf map[string]string `toml:"url_if"`
+	// When is a variable that must be on for the key to count.
+	When string `toml:"when"`
+	// BrokerEnv is Env for when the key is brokered, and URLArgs are Args for a base URL with no key.
+	BrokerEnv map[string]string `toml:"broker_env"`
+	URLArgs   []string          `toml:"url_args"`
+	// FetchesPolicy means that with this key, and no base URL, the agent asks its vendor for the organisation's settings.
+	FetchesPolicy bool `toml:"fetches_policy"`
+	// WholeURL gives the agent the base URL's own path, and makes Calls start at the root.
+	WholeURL bool `toml:"whole_url"`
+	// EscapedSlashes lets one segment of a call hold %2F. Routes send the calls below a path to another URL, unless URLVar is set.
+	EscapedSlashes bool              `toml:"escaped_slashes"`
+	Routes         map[string]string `toml:"routes"`
 }
 
 // Event maps a line of the agent's JSON stream to an event of ours. Strings are gjson paths.
@@ -129,7 +154,7 @@ type Event struct {
 var eventTypes = []string{"text", "tool_call", "tool_result", "usage", "warning", "error"}
 
 func (v *Vendor) validate() error {
-	problems := []error{v.validateHome()}
+	problems := []error{v.validateHome(), v.validateSetup()}
 	check := func(ok bool, format string, args ...any) {
 		if !ok {
 			problems = append(problems, fmt.Errorf(format, args...))
@@ -146,9 +171,9 @@ func (v *Vendor) validate() error {
 		_, _, err := config.ParseHost(host)
 		check(err == nil, "hosts: %v", err)
 	}
-	for _, key := range v.Keys {
-		_, err := url.ParseRequestURI(key.URL)
-		check(config.IsVariableName(key.Name), "keys: name %q is not a variable name", key.Name)
+	for i, key := range v.AllKeys() {
+		_, err := url.ParseRequestURI(agentconfig.Expand(key.URL, func(string) string { return "x" }))
+		check(config.IsVariableName(key.Name) || key.Name == "" && i >= len(v.Keys), "keys: name %q is not a variable name", key.Name)
 		check(!strings.Contains(strings.Join(key.Args, " "), "{{KEY}}"), "keys: other users can read arguments; pass {{KEY}} in env")
 		check(key.Header == "" || err == nil || key.URL == "" && key.URLVar != "", "keys: %s needs the url of its API", key.Name)
 		check(slices.Contains([]string{"", Always, Headless}, key.OverLogin), "keys: over_login is %q; write always or headless", key.OverLogin)
@@ -157,7 +182,7 @@ func (v *Vendor) validate() error {
 		}
 	}
 	for _, provider := range v.Providers {
-		check(provider.Title != "" && len(provider.Variables) > 0, "providers: give each a title and its variables")
+		check(provider.Title != "" && (len(provider.Variables) > 0 || provider.Chosen != ""), "providers: give each a title and its variables")
 	}
 	for _, event := range v.Events {
 		check(slices.Contains(eventTypes, event.Type), "events: type %q is not one of %s", event.Type, strings.Join(eventTypes, ", "))

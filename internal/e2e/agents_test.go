@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"syscall"
@@ -63,6 +65,7 @@ func sampleProject(w *lab.World) {
 func TestRealAgentWorksHeadless(t *testing.T) {
 	onAgents(t, func(t *testing.T, w *lab.World, agent realAgent, model *fakemodel.Model) {
 		sampleProject(w)
+		w.Host("git init -q repo").OK()
 		skills := w.Tree("skills")
 		// The bracket keeps the search from finding its own command line.
 		search := "[s]" + model.Key[1:]
@@ -112,6 +115,24 @@ func TestRealAgentGetsPromptUnchanged(t *testing.T) {
 		}
 		w.ExpectNo("ran")
 	})
+}
+
+func TestRealAgentGoesOnWithConversation(t *testing.T) {
+	t.Parallel()
+	for _, agent := range realAgents {
+		t.Run(agent.name, func(t *testing.T) {
+			w := on(t, "apptainer")
+			withAgent(w, agent)
+			w.Run(agent.name, "-p", "remember-the-zebra").OK()
+			model := w.Model()
+			chosen := map[string]string{"opencode": "anthropic/claude-haiku-4-5", "gemini": "gemini-2.5-flash"}[agent.name]
+			chosen = cmp.Or(chosen, "chosen-model")
+			w.Run(agent.name, "--continue", "--model", chosen, "-p", "and then").OK().Says("pong")
+			if !model.Heard("remember-the-zebra") || !model.Heard(path.Base(chosen)) && agent.name != "gemini" { // which names it in the URL
+				t.Errorf("the model heard the first prompt: %v, and its own name: %v", model.Heard("remember-the-zebra"), model.Heard(path.Base(chosen)))
+			}
+		})
+	}
 }
 
 func TestRealAgentOpensItsTUI(t *testing.T) {

@@ -24,11 +24,24 @@ func (b Broker) describeCall(request *http.Request) string {
 	return fmt.Sprintf("%.20s %.200s", methodOf(request), strings.TrimPrefix(request.URL.EscapedPath(), b.Path))
 }
 
+// matchedPath is the request's path with its escapes undone, but for those of slashes where they are allowed.
+func (b Broker) matchedPath(request *http.Request) string {
+	if !b.EscapedSlashes {
+		return request.URL.Path
+	}
+	segments := strings.Split(request.URL.EscapedPath(), "/")
+	for i, segment := range segments {
+		decoded, _ := url.PathUnescape(segment)
+		segments[i] = strings.ReplaceAll(decoded, "/", "%2F")
+	}
+	return strings.Join(segments, "/")
+}
+
 // lists reports whether the request is one of the key's calls.
 func (b Broker) lists(request *http.Request) bool {
 	return slices.ContainsFunc(b.Calls, func(call string) bool {
 		method, pattern, _ := strings.Cut(call, " ")
-		matched, _ := path.Match(b.Path+pattern, request.URL.Path)
+		matched, _ := path.Match(b.Path+pattern, b.matchedPath(request))
 		return matched && method == methodOf(request)
 	})
 }

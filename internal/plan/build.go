@@ -53,11 +53,21 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 		return nil, err
 	}
 	mounted = combine(mounted, planGit(request, repos, links))
-	guidance, ownInstructions, err := guidanceMounts(request, home, resolved.skills, links)
+	listed, err := listedVariables(request)
 	if err != nil {
 		return nil, err
 	}
-	views := slices.Concat(mounted.views, guidance.views)
+	choice := readChoice(request, home)
+	choice.completeListed(cfg, listed)
+	setup, err := planSetup(request, resolved, project, listedDirs, listed, links)
+	if err != nil {
+		return nil, err
+	}
+	guidance, err := planGuidance(request, home, resolved.skills, setup, links)
+	if err != nil {
+		return nil, err
+	}
+	views := slices.Concat(mounted.views, setup.views, guidance.views)
 	if err := checkViews(request, views, resolved.agentWritten, links); err != nil {
 		return nil, err
 	}
@@ -68,7 +78,8 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	if err != nil {
 		return nil, err
 	}
-	limits := combineRestrictions(hiddenPaths.restrictions, deriveRestrictions(request, resolved, project, repos, visible, links))
+	limits := combineRestrictions(hiddenPaths.restrictions, deriveRestrictions(request, resolved, project, repos, visible, links),
+		protectSetup(slices.Concat(choice.files, setup.sources), cfg, project, visible, links))
 	ownData := coverOwnDirs(request, home, views, links)
 	ownGit, err := (&gitPlanner{
 		request: request, project: project, listed: listedDirs, visible: visible, others: slices.Concat(limits.rules, ownData.rules),
@@ -83,29 +94,26 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	if err != nil {
 		return nil, err
 	}
-	network, err := planNetwork(request, limits.rules, links)
+	keys, err := planKeys(request, home, choice, listed)
+	if err != nil {
+		return nil, err
+	}
+	network, err := planNetwork(keys.widen(request), limits.rules, links)
 	if err != nil {
 		return nil, err
 	}
 	stores := planStores(request, views, limits.rules, links)
-	listed, err := listedVariables(request)
-	if err != nil {
-		return nil, err
-	}
-	keys, err := planKeys(request, home, listed)
-	if err != nil {
-		return nil, err
-	}
-	run, err := planCommand(request, home.inside, project.workdir, keys.args, limits.rules, links)
+	run, err := planCommand(request, home.inside, project.workdir, slices.Concat(setup.args, guidance.args, keys.args), limits.rules, links)
 	if err != nil {
 		return nil, err
 	}
 	jobs := planJobs(request)
-	description := describeSandbox(cfg, workCopy.Dir != "", home.inside, mounted.views, project.dirs, limits.autoRun, combine(mounted, network.additions, jobs).guidance)
+	description := describeSandbox(cfg, workCopy.Dir != "", len(repos.all) > 0, home.inside, mounted.views, project.dirs, limits.autoRun, combine(mounted, network.additions, setup.additions, jobs).guidance)
 
 	all := combine(
-		additions{notes: resolved.notes}, mounted, ownGit.additions, guidance, guidanceFiles(request, description, ownInstructions), limits.additions, ownData.additions,
-		network.additions, stores.additions, jobs, planVariables(request.Host, home.inside, listed), keys.additions, run.additions,
+		additions{notes: resolved.notes}, mounted, ownGit.additions, choice.additions, setup.additions, guidance.describe(request, description),
+		limits.additions, adviseOnAnswers(request, project, limits.autoRun), ownData.additions, network.additions, stores.additions, jobs,
+		planVariables(request.Host, home.inside, listed), keys.additions, warnOfPolicy(request, home, keys.policyKey), run.additions,
 	)
 	rules := slices.Concat(limits.rules, ownData.rules, ownGit.rules, stores.rules)
 	if err := checkDockerfile(resolved, rules); err != nil {
@@ -138,6 +146,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	}
 	p.Login, p.MayRefresh = home.login, keys.usesLogin && !request.Task.Exec && !request.Task.Login
 	p.Secrets = secrets(request, listed)
+	maps.Copy(p.Secrets, longSecrets(keys.secrets, setup.secrets))
 	p.Stop, p.Endpoint = keys.stop, keys.endpoint
 	p.UsesLogin, p.SignInHint, p.NeedsTerminal = keys.usesLogin, keys.signInHint, run.needsTerminal
 	return p, nil

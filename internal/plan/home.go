@@ -134,6 +134,9 @@ func planHome(request Request, home agentHome, links paths.Links) (out additions
 		out.dirs = append(out.dirs, links.Real(home.login.Dir))
 	}
 	for _, entry := range home.auth {
+		if !request.Task.HomeOnly && overlapsGuidance(request.Agent, entry.target) {
+			continue // planSetup shows it beside ours
+		}
 		out.mount(backend.Mount{Source: entry.resolved, Target: filepath.Join(home.inside, entry.target), ReadOnly: true, Reason: entry.setting})
 	}
 

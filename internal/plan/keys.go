@@ -2,19 +2,17 @@ package plan
 
 import (
 	"cmp"
-	"crypto/rand"
 	"fmt"
-	"net/url"
+	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/agent-container/agent-container/config"
-	"github.com/agent-container/agent-container/internal/gateway"
+	"github.com/agent-container/agent-container/internal/agentconfig"
 	"github.com/agent-container/agent-container/vendors"
 )
 
-// keysPlan is how the agent will authenticate.
+// keysPlan is where the agent will send its prompts, and how it will authenticate.
 type keysPlan struct {
 	additions
 	// args tell the agent about a key.
@@ -22,129 +20,175 @@ type keysPlan struct {
 	usesLogin  bool
 	signInHint string
 	endpoint   string
+	// secrets are those that go inside, by name.
+	secrets map[string]string
+	// The provider's addresses, where no broker leads there.
+	publicHosts, hosts []string
+	hostPorts          config.PortList
+	// policyKey is the brokered key with which the bare agent would fetch its organisation's settings.
+	policyKey string
 	// stop is why the agent must not start.
 	stop error
 }
 
-// planKeys takes API keys back out of the listed variables, and passes them as the keys setting says.
-// Another vendor's key is treated alike, but only if it was listed.
-func planKeys(request Request, home agentHome, listed map[string]string) (out keysPlan, err error) {
-	agent, task := request.Agent, request.Task
-	var keys []vendors.Key
-	var provider providerChoice
+type keyPlanner struct {
+	request Request
+	home    agentHome
+	listed  map[string]string
+	user    userChoice
+	// others are every vendor's keys.
+	others  []vendors.Key
+	headers []header
+	// connected holds the variables of the keys and of the addresses that are in use.
+	connected         map[string]bool
+	hasKey            bool
+	providerUsesLogin bool
+	// lost explains what the bare agent would use and this one would not.
+	lost error
+	out  keysPlan
+}
+
+// planKeys gives the agent the provider that it would use outside. It takes API keys back out of the listed variables,
+// and passes them as the keys setting says. Another vendor's key is treated alike, but only if it was listed.
+func planKeys(request Request, home agentHome, user userChoice, listed map[string]string) (keysPlan, error) {
+	k := &keyPlanner{request: request, home: home, listed: listed, user: user, others: request.Catalog.ForOtherAgents(), connected: map[string]bool{}, lost: user.stop}
+	k.out.secrets = map[string]string{}
+	for _, key := range k.others {
+		if _, isListed := listed[key.Name]; isListed {
+			k.out.unset(key.Name)
+		}
+	}
+	agent := request.Agent
+	if request.Task.Login {
+		return k.out, nil
+	}
+	var choice providerChoice
 	signedIn := false
 	if agent != nil {
-		keys = slices.Clone(agent.Keys)
-		provider = chooseProvider(agent, request.Host.Env, listed)
-		signedIn = home.signedIn(agent)
-	}
-	own := len(keys)
-	keys = append(keys, request.Catalog.ForOtherAgents()...)
-	for _, key := range keys {
-		if _, isListed := listed[key.Name]; isListed {
-			out.unset(key.Name)
+		k.pass(agent.Pass)
+		k.readHeaders()
+		choice, signedIn = k.chooseProvider(), home.signedIn(agent)
+		if err := k.connectAgent(choice, signedIn); err != nil {
+			return k.out, err
 		}
 	}
-	passed := map[string]bool{} // keys for one endpoint are alternatives, and the first wins
-	for i, key := range keys {
-		secret, isListed := listed[key.Name]
-		if !isListed && i < own && !provider.elsewhere && (!signedIn || winsOverLogin(key, task)) {
-			secret = request.Host.Env[key.Name]
-		}
-		endpoint := cmp.Or(key.URLVar, key.Name)
-		if secret == "" || passed[endpoint] || request.Config.Keys == config.KeysNone || task.Login {
-			continue
-		}
-		passed[endpoint] = true
-		added, args, err := passKey(request, home, key, strings.TrimSpace(secret), listed)
-		if err != nil {
-			return out, err
-		}
-		out.additions = combine(out.additions, added)
-		out.args = append(out.args, args...)
-		if i < own && out.endpoint == "" && len(added.listeners) > 0 {
-			upstream := added.listeners[0].Broker.Upstream
-			out.endpoint = upstream.Scheme + "://" + upstream.Host + upstream.Path
+	ownKey := k.hasKey
+	for _, key := range k.others {
+		if err := k.offer(key, listed[key.Name], false); err != nil {
+			return k.out, err
 		}
 	}
-	out.usesLogin = signedIn && len(passed) == 0 && !provider.elsewhere
-	if out.usesLogin && home.login != nil {
-		out.seeds = append(out.seeds, home.seeds(agent, agent.Login.Seeds)...)
+	if agent == nil {
+		return k.out, nil
 	}
-	if agent == nil || task.Login {
-		return out, nil
+	k.out.usesLogin = signedIn && !ownKey && (!choice.elsewhere || k.providerUsesLogin)
+	if k.out.usesLogin && home.login != nil {
+		k.out.seeds = append(k.out.seeds, home.seeds(agent, agent.Login.Seeds)...)
 	}
-	lost := provider.lost
-	if lost == nil && !provider.elsewhere && !task.Exec {
-		lost = lostBaseURL(agent, request.Host.Env, listed, passed)
+	if k.out.usesLogin && k.out.endpoint == "" {
+		k.out.endpoint = agent.Login.Endpoint
+	}
+	k.explain(choice, signedIn || ownKey || choice.elsewhere && !k.providerUsesLogin)
+	return k.out, nil
+}
+
+// connectAgent connects the agent to its own provider.
+func (k *keyPlanner) connectAgent(choice providerChoice, signedIn bool) error {
+	agent := k.request.Agent
+	if choice.served != nil {
+		return k.serve(choice)
+	}
+	for _, key := range agent.Keys {
+		secret, isListed := k.listed[key.Name]
+		if !isListed && !choice.elsewhere && (!signedIn || k.winsOverLogin(key)) {
+			secret = k.user.env[key.Name]
+		}
+		if err := k.offer(key, secret, true); err != nil {
+			return err
+		}
+	}
+	for _, key := range agent.Keys { // a base URL with no key is a local server, or a gateway that takes the login
+		base, isListed := k.listed[key.URLVar]
+		isRead := key.AgentReadsURLVar() || key.URLArgs != nil && k.user.origins[key.URLVar] != ""
+		switch {
+		case !isRead || choice.elsewhere || k.connected[key.URLVar]:
+		case isListed:
+			k.out.endpoint = cmp.Or(k.out.endpoint, shownURL(base))
+		case k.user.env[key.URLVar] != "":
+			bare := vendors.Key{URLVar: key.URLVar, Path: key.Path, Calls: key.Calls, Args: key.URLArgs}
+			if err := k.connect(bare, "", true); err != nil {
+				return err
+			}
+		}
+	}
+	k.setHeaders("")
+	return nil
+}
+
+// winsOverLogin also holds for a key beside a base URL, since it is then the gateway's key.
+func (k *keyPlanner) winsOverLogin(key vendors.Key) bool {
+	isHeadless := k.request.Task.Prompt != "" && !k.request.Task.TUI
+	return key.OverLogin == vendors.Always || key.OverLogin == vendors.Headless && (isHeadless || key.AgentReadsURLVar() && k.user.env[key.URLVar] != "")
+}
+
+// offer connects a key if it is set. Keys for one endpoint are alternatives, and the first wins.
+func (k *keyPlanner) offer(key vendors.Key, secret string, isOwn bool) error {
+	if secret == "" || k.connected[key.Name] || k.connected[key.URLVar] || k.request.Config.Keys == config.KeysNone {
+		return nil
+	}
+	return k.connect(key, secret, isOwn)
+}
+
+// explain says what the user should know before the agent starts.
+func (k *keyPlanner) explain(choice providerChoice, canAuthenticate bool) {
+	agent, cfg, isExec := k.request.Agent, k.request.Config, k.request.Task.Exec
+	if helper := agent.Setup.Provider.Helper; agentconfig.Get[string](k.user.settings, helper) != "" && !k.hasKey && !choice.elsewhere && len(agent.Keys) > 0 {
+		k.stopFor("%s gets a key from a command, %s, which cannot run inside\nto use it, export what it prints as %s\nto do without it, add --no-inherit-config",
+			k.user.file(), helper, agent.Keys[0].Name)
+	}
+	if k.out.endpoint != "" && choice.served != nil {
+		k.out.detail("endpoint", k.out.endpoint+" ("+choice.served.Title+", since "+choice.reason+")")
+	} else if k.out.endpoint != "" {
+		k.out.detail("endpoint", k.out.endpoint)
 	}
 	switch {
-	case lost != nil && task.Exec:
-		out.note("%v", lost)
-	case lost != nil && request.Config.Network != config.NetworkNone:
-		out.stop = lost
-		out.note("the run would stop: %v", lost)
-	case signedIn || len(passed) > 0 || provider.elsewhere || task.Exec:
-	case home.state.resolved == "" && agent.SignedIn(filepath.Join(request.Config.Dirs.Home, agent.State)):
-		out.note("%[1]s is signed in on this host but not in the sandbox; run `agent-container login %[1]s`, "+
+	case k.lost != nil && isExec:
+		k.out.note("%v", k.lost)
+	case k.lost != nil && cfg.Network != config.NetworkNone:
+		k.out.stop = k.lost
+		k.out.note("the run would stop: %v", k.lost)
+	case canAuthenticate || isExec:
+	case k.home.state.resolved == "" && agent.SignedIn(filepath.Join(cfg.Dirs.Home, agent.State)):
+		k.out.note("%[1]s is signed in on this host but not in the sandbox; run `agent-container login %[1]s`, "+
 			"or share the host's folder with --agent-state-dir ~/%[2]s", agent.Name, agent.State)
-	case len(agent.Keys) > 0 && request.Config.Keys != config.KeysNone:
-		out.signInHint = fmt.Sprintf("%[1]s has no login and no key; run `agent-container login %[1]s`, or export %[2]s", agent.Name, agent.SuggestedKey())
+	case len(agent.Keys) > 0 && cfg.Keys != config.KeysNone:
+		k.out.signInHint = fmt.Sprintf("%[1]s has no login and no key; run `agent-container login %[1]s`, or export %[2]s", agent.Name, agent.SuggestedKey())
 	}
-	return out, nil
 }
 
-func winsOverLogin(key vendors.Key, task Task) bool {
-	return key.OverLogin == vendors.Always || key.OverLogin == vendors.Headless && task.Prompt != "" && !task.TUI
+// widen returns the request as if the user had allowed the provider's addresses.
+func (p keysPlan) widen(request Request) Request {
+	if request.Agent == nil || len(p.publicHosts)+len(p.hosts)+len(p.hostPorts) == 0 {
+		return request
+	}
+	cfg, vendor := *request.Config, *request.Agent.Vendor
+	cfg.AllowHosts, vendor.Hosts = slices.Concat(cfg.AllowHosts, p.hosts), slices.Concat(vendor.Hosts, p.publicHosts)
+	for _, ports := range p.hostPorts {
+		if !slices.ContainsFunc(cfg.HostPorts, func(given config.Ports) bool { return given.Inside == ports.Inside }) {
+			cfg.HostPorts = append(slices.Clip(cfg.HostPorts), ports)
+		}
+	}
+	request.Config, request.Agent = &cfg, &vendors.Agent{Vendor: &vendor, Version: request.Agent.Version}
+	return request
 }
 
-// passKey gives the agent one key, or a token that the broker exchanges for it.
-func passKey(request Request, home agentHome, key vendors.Key, secret string, listed map[string]string) (out additions, args []text, err error) {
-	cfg, env := request.Config, request.Host.Env
-	// Only the host's environment can redirect a key: a project file or an env file must not.
-	base := strings.TrimSuffix(strings.TrimRight(cmp.Or(env[key.URLVar], key.URL), "/"), key.Path)
-	listedBase, baseListed := listed[key.URLVar]
-	upstream, parseErr := url.Parse(base)
-	with := text{isTemplate: true, key: secret, path: key.Path}
-	switch {
-	case cfg.Keys == config.KeysInside && baseListed:
-		with.url = listedBase
-	case cfg.Keys == config.KeysInside:
-		with.url = base + key.Path
-	case cfg.Network == config.NetworkNone:
-		return out, nil, nil
-	case key.Header == "":
-		out.note("%s cannot be brokered, so it stays on the host; sign in instead, or pass it with --keys inside", key.Name)
-		return out, nil, nil
-	case baseListed && listedBase != env[key.URLVar]:
-		return out, nil, fmt.Errorf("%s goes only to the %s that is exported on the host; export it there, or use --keys inside", key.Name, key.URLVar)
-	case parseErr != nil || upstream.Host == "" || upstream.Scheme != "http" && upstream.Scheme != "https":
-		return out, nil, fmt.Errorf("%s needs %s to be an http or https URL; export it, or unset the key", key.Name, key.URLVar)
-	default:
-		with.key = "agent-container-" + rand.Text()
-		with.listener = Listener{Broker: &gateway.Broker{
-			Name: key.Name, Upstream: upstream, Header: key.Header, Key: secret, Token: with.key, Calls: key.AllowedCalls(), Path: key.Path,
-		}}
-		out.listeners = []Listener{with.listener}
-		if cfg.Network == config.NetworkHost { // the broker is on loopback, which the site's proxy cannot reach
-			direct := cmp.Or(env["NO_PROXY"], env["no_proxy"])
-			out.setBothCases("NO_PROXY", literal(strings.TrimPrefix(direct+",127.0.0.1", ",")))
-		}
+// longSecrets leaves out the values that would also match ordinary text.
+func longSecrets(parts ...map[string]string) map[string]string {
+	const shortest = 8
+	all := map[string]string{}
+	for _, part := range parts {
+		maps.Copy(all, part)
 	}
-	out.set(key.Name, with.of("{{KEY}}"))
-	if key.URLVar != "" && (cfg.Keys == config.KeysBroker || env[key.URLVar] != "") {
-		out.set(key.URLVar, with.of("{{URL}}"))
-	}
-	for name, value := range key.Env {
-		if value == "" {
-			out.unset(name)
-		} else {
-			out.set(name, with.of(value))
-		}
-	}
-	for _, arg := range key.Args {
-		args = append(args, with.of(arg))
-	}
-	out.seeds = home.seeds(request.Agent, key.Seeds)
-	return out, args, nil
+	maps.DeleteFunc(all, func(_, value string) bool { return len(value) < shortest })
+	return all
 }

@@ -69,6 +69,11 @@ func planCommand(request Request, home, workdir string, keyArgs []text, rules []
 		}
 		c.argv = slices.Concat(agentProgram(agent), templates(args...), literals(task.Args...))
 		c.ReportListeners = request.Config.Network != config.NetworkHost
+		out := taskPlan{command: c}
+		if !task.Browser && agent.Login.Browser != nil {
+			out.note("if your account cannot sign in with a code, run `agent-container login %s --browser`", agent.Name)
+		}
+		return out, nil
 	default:
 		prompt, err := fullPrompt(request, rules, links)
 		if err != nil {

@@ -26,7 +26,7 @@ func makePrivate(dir string) error {
 	return nil
 }
 
-// layOut writes the generated files, the mount points and the first-run files.
+// layOut writes the generated files, the first-run files and the mount points.
 func (r *Runtime) layOut(p *plan.Plan, prepared plan.Prepared, run *scratch) error {
 	if err := writeFiles(prepared.FilesDir(), p.Files); err != nil {
 		return r.ExplainScratch(err)
@@ -34,6 +34,11 @@ func (r *Runtime) layOut(p *plan.Plan, prepared plan.Prepared, run *scratch) err
 	for _, repository := range p.Repositories { // they are filled while the engine starts
 		if err := os.MkdirAll(filepath.Join(plan.GitDir(prepared.Scratch), repository.Name), 0o700); err != nil {
 			return r.ExplainScratch(err)
+		}
+	}
+	for _, seed := range p.Seeds { // first, since one may be a mount point too
+		if err := WriteSeed(seed); err != nil {
+			return r.ExplainData(err)
 		}
 	}
 	var temporary []plan.MountPoint
@@ -45,11 +50,6 @@ func (r *Runtime) layOut(p *plan.Plan, prepared plan.Prepared, run *scratch) err
 			err = errors.Join(err, run.recordMountPoints(temporary))
 		}
 		if err != nil {
-			return r.ExplainData(err)
-		}
-	}
-	for _, seed := range p.Seeds {
-		if err := WriteSeed(seed); err != nil {
 			return r.ExplainData(err)
 		}
 	}

@@ -1,0 +1,246 @@
+package plan
+
+import (
+	"errors"
+	"io/fs"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/agent-container/agent-container/backend"
+	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/agentconfig"
+	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/textfile"
+	"github.com/agent-container/agent-container/vendors"
+)
+
+func (s *setupPlanner) settingsFiles(declared vendors.Settings) (files []string) {
+	if !strings.Contains(declared.File, "*") {
+		return []string{setupPath(s.request, declared.File)}
+	}
+	for _, name := range s.matches(declared.File) {
+		files = append(files, filepath.Join(s.from, name))
+	}
+	return files
+}
+
+// selected returns the part of the user's settings that the agent is to get.
+func (s *setupPlanner) selected(declared vendors.Settings, table agentconfig.Table) agentconfig.Table {
+	if declared.Only != nil {
+		whole := table
+		table = agentconfig.Table{}
+		for _, project := range slices.Compact([]string{s.home.own.Project, s.project.workdir}) {
+			for _, written := range declared.Only {
+				path := strings.Split(written, ".")
+				if i := slices.Index(path, "{{PROJECT}}"); i >= 0 {
+					path[i] = project
+				}
+				agentconfig.Each(whole, path, func(parent agentconfig.Table, key string) {
+					entries, _ := parent[key].(agentconfig.Table)
+					for name, entry := range entries { // a later one replaces its namesake whole
+						table = agentconfig.Merge(agentconfig.Merge(table, agentconfig.Table{key: agentconfig.Table{name: nil}}), agentconfig.Table{key: agentconfig.Table{name: entry}})
+					}
+				})
+			}
+		}
+	}
+	for _, path := range declared.Drop {
+		agentconfig.Each(table, strings.Split(path, "."), func(parent agentconfig.Table, key string) { delete(parent, key) })
+	}
+	// The provider is planned apart, and these would undo the broker.
+	variables := agentconfig.Get[agentconfig.Table](table, s.request.Agent.Setup.Provider.Env)
+	for name := range variables {
+		if _, isListed := s.variables[name]; isListed || s.isPlannedApart(name) {
+			delete(variables, name)
+		}
+	}
+	return table
+}
+
+// isPlannedApart reports whether a variable is about the provider, or about the host's way to the network.
+func (s *setupPlanner) isPlannedApart(name string) bool {
+	agent := s.request.Agent
+	_, isVendors := agent.Env[name]
+	return isVendors || slices.Contains(providerVariables(agent.Vendor), name) || matchesAny(agent.Pass, name) ||
+		slices.ContainsFunc(agent.Providers, func(p vendors.Provider) bool { return matchesAny(p.Pass, name) }) ||
+		slices.Contains([]string{"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "PATH", "HOME", "TMPDIR"}, strings.ToUpper(name))
+}
+
+// bringSettings gives the agent a copy of one file of settings.
+func (s *setupPlanner) bringSettings(declared vendors.Settings, path string) {
+	whole, _, err := readTable(path)
+	if s.problems = appendProblem(s.problems, inheritReason, err); err != nil {
+		return
+	}
+	s.out.sources = append(s.out.sources, path)
+	s.seedSharedState(declared, path, whole)
+	table := s.selected(declared, whole)
+	if len(table) == 0 {
+		return
+	}
+	s.yield(declared, table)
+	s.showPaths(declared, table, filepath.Dir(path))
+	s.withholdSecrets(table)
+	table = s.translate(table).(agentconfig.Table)
+	if declared.At != "" { // the organisation's file of that name is the weaker one
+		base, _, err := readTable(declared.At)
+		table, s.problems = agentconfig.Merge(base, table), appendProblem(s.problems, inheritReason, err)
+	}
+	content, err := agentconfig.Format(path, table)
+	s.problems, s.brought = appendProblem(s.problems, inheritReason+": "+path, err), append(s.brought, filepath.Base(path))
+
+	name := "setup/" + paths.Digest(path) + "/" + filepath.Base(path)
+	source, fill := s.out.generate(name, content), strings.NewReplacer("{{FILE}}", filepath.Join(insideFiles, name))
+	for _, arg := range declared.Args {
+		s.out.args = append(s.out.args, literal(fill.Replace(arg)))
+	}
+	for variable, value := range declared.Env {
+		s.out.set(variable, literal(fill.Replace(value)))
+	}
+	target := declared.At
+	if target != "" {
+		s.generateFolder(filepath.Dir(target), inheritReason)
+	} else if declared.Args == nil && declared.Env == nil {
+		target = filepath.Join(s.to, paths.Rel(path, s.from))
+		s.seed(target, declared.Empty)
+	}
+	if target != "" && !s.isTaken(target) {
+		s.out.mountOwn(backend.Mount{Source: source, Target: target, ReadOnly: true, Reason: inheritReason + ": a copy of " + path + ", without secrets"})
+	}
+}
+
+// seedSharedState starts the agent's copy of a file that it looks for in its folder here, but beside that folder on the host.
+func (s *setupPlanner) seedSharedState(declared vendors.Settings, path string, table agentconfig.Table) {
+	if !s.home.sharesHostState || declared.Seeds == nil {
+		return
+	}
+	seeded := agentconfig.Table{}
+	for _, key := range declared.Seeds {
+		if value, has := table[key]; has {
+			seeded[key] = value
+		}
+	}
+	content, _ := agentconfig.Format(path, seeded)
+	s.seed(filepath.Join(s.to, filepath.Base(path)), content)
+}
+
+// yield lets the project's settings, and those that the agent has saved, win as they would outside.
+func (s *setupPlanner) yield(declared vendors.Settings, table agentconfig.Table) {
+	for _, written := range declared.YieldsTo {
+		root, name := s.project.workdir, strings.TrimPrefix(written, "{{WORKSPACE}}/")
+		if rest, inState := strings.CutPrefix(written, "{{STATE}}/"); inState {
+			root, name = s.home.locate(filepath.Join(s.request.Agent.State, rest))
+		}
+		text, err := textfile.ReadIn(root, name, textfile.MiB)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		stronger, _ := agentconfig.Parse(name, text) // the agent reports a malformed one itself
+		agentconfig.Yield(table, stronger)
+	}
+}
+
+// showPaths mounts the files and folders that the settings name as parts of the setup.
+func (s *setupPlanner) showPaths(declared vendors.Settings, table agentconfig.Table, dir string) {
+	for _, written := range declared.Paths {
+		agentconfig.Each(table, strings.Split(written, "."), func(parent agentconfig.Table, key string) {
+			path, _ := parent[key].(string)
+			if rest, inHome := strings.CutPrefix(path, "~/"); inHome {
+				path = filepath.Join(s.request.Config.Dirs.Home, rest)
+			} else if path != "" && !filepath.IsAbs(path) {
+				path = filepath.Join(dir, path)
+			}
+			if path == "" || !s.follows(path) {
+				return
+			}
+			parent[key] = path
+			target := s.translate(path).(string)
+			isShown := slices.ContainsFunc(s.out.views, func(v view) bool { return paths.Within(target, v.Target) })
+			if !isShown && (target != path || !s.listed.shows(path)) {
+				s.show(path, target, inheritReason, 0)
+			}
+		})
+	}
+}
+
+// withholdSecrets keeps only the secrets that the user names, with the value that was given or else the one in the settings.
+func (s *setupPlanner) withholdSecrets(table agentconfig.Table) {
+	isNamed := func(name string) bool {
+		_, isListed := s.variables[name]
+		return isListed || slices.Contains(s.request.Config.EnvVars, name)
+	}
+	withheld, referred := agentconfig.Withhold(table, func(name, secret string) (string, bool) {
+		if given, isListed := s.variables[name]; isListed {
+			secret = given
+			if slices.ContainsFunc(s.request.Catalog.ForOtherAgents(), func(key vendors.Key) bool { return key.Name == name }) && s.request.Config.Keys != config.KeysInside {
+				return "", false // a model's key is brokered, and a server inherits the token
+			}
+		}
+		if !isNamed(name) || secret == "" {
+			return "", false
+		}
+		s.out.secrets[name] = secret
+		return secret, true
+	})
+	referred = slices.DeleteFunc(referred, func(name string) bool { return s.request.Host.Env[name] == "" || s.isPlannedApart(name) })
+	s.withheld = append(s.withheld, slices.DeleteFunc(append(withheld, referred...), isNamed)...)
+}
+
+// translate gives paths in the host's folder their names inside, and notes what a command or a server's address needs beyond that.
+func (s *setupPlanner) translate(value any) any {
+	switch value := value.(type) {
+	case string:
+		if value == s.from {
+			return s.to
+		}
+		return strings.ReplaceAll(value, s.from+"/", s.to+"/")
+	case []any:
+		for i := range value {
+			value[i] = s.translate(value[i])
+		}
+	case agentconfig.Table:
+		translated := agentconfig.Table{}
+		for key, item := range value {
+			s.noteUnshown(key, item)
+			translated[s.translate(key).(string)] = s.translate(item)
+		}
+		return translated
+	}
+	return value
+}
+
+func (s *setupPlanner) noteUnshown(key string, value any) {
+	cfg := s.request.Config
+	text, _ := value.(string)
+	items, _ := value.([]any)
+	for _, item := range items {
+		word, _ := item.(string)
+		text += " " + word
+	}
+	switch key {
+	case "command", "args":
+		for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return strings.ContainsRune(" \t\n\"';=", r) }) {
+			if paths.Within(word, cfg.Dirs.Home) && word != cfg.Dirs.Home && !paths.Within(word, s.from) && paths.Exists(word) && !s.listed.shows(s.links.Real(word)) {
+				if dir := filepath.Dir(word); !paths.IsDir(word) && dir != cfg.Dirs.Home {
+					word = dir
+				}
+				flag := "--ro-dir " + console.Quote(word)
+				if !paths.IsDir(word) {
+					flag = "--mount " + console.Quote(word+":"+word+":ro")
+				}
+				s.unshown = append(s.unshown, flag)
+			}
+		}
+	case "url", "httpUrl", "baseURL", "api_base":
+		address, err := url.Parse(text)
+		if err != nil || address.Port() == "" || address.Hostname() != "localhost" && address.Hostname() != "127.0.0.1" || cfg.Network == config.NetworkHost {
+			return
+		}
+		if ports, err := config.ParsePorts(address.Port()); err == nil && !slices.ContainsFunc(cfg.HostPorts, func(given config.Ports) bool { return given.Inside == ports.Inside }) {
+			s.unshown = append(s.unshown, "--host-port "+address.Port())
+		}
+	}
+}
