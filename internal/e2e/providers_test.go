@@ -45,12 +45,13 @@ func (p *providers) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	http.Error(w, `{"error":{"message":"no model here"}}`, http.StatusBadRequest)
 }
 
-// outline gives a request's address, model and headers, but for those that name a conversation or a system.
+// outline gives a request's address, model and headers, but for those that name a conversation, a system or a version.
 func outline(r *http.Request, body []byte) string {
 	lines := []string{r.Host + strings.ReplaceAll(r.URL.RequestURI(), "%3A", ":"), "model " + gjson.GetBytes(body, "model").String()}
-	varies := regexp.MustCompile(`(?i)-id$|metadata|user-agent|content-length|connection|accept-encoding`)
+	varies := regexp.MustCompile(`(?i)-id$|metadata|user-agent|^version|content-length|connection|accept-encoding`)
 	for _, name := range slices.Sorted(maps.Keys(r.Header)) {
-		if !varies.MatchString(name) {
+		// Beside a gateway's token, bare Claude also sends a personal key, which the broker keeps back.
+		if !varies.MatchString(name) && (name != "X-Api-Key" || r.Header.Get("Authorization") == "") {
 			lines = append(lines, name+": "+strings.Join(r.Header[name], ","))
 		}
 	}

@@ -24,7 +24,7 @@ done
 `
 
 func skillNamed(name string) string {
-	return "---\nname: " + name + "\ndescription: own-" + name + "\n---\nDo it.\n"
+	return "---\nname: own-" + name + "\ndescription: own-" + name + "\n---\nDo it.\n"
 }
 
 // ownSetup is a user's setup of an agent. Every part of it shows the model words that begin with own-.
@@ -40,7 +40,7 @@ type ownSetup struct {
 const installPlugin = `mkdir -p market/.claude-plugin market/p/.claude-plugin market/p/skills/plugin
 echo '{"name": "market", "owner": {"name": "me"}, "plugins": [{"name": "p", "source": "./p"}]}' > market/.claude-plugin/marketplace.json
 echo '{"name": "p", "version": "1.0.0"}' > market/p/.claude-plugin/plugin.json
-printf -- '---\nname: plugin\ndescription: own-plugin\n---\nDo it.\n' > market/p/skills/plugin/SKILL.md
+printf -- '---\nname: own-plugin\ndescription: own-plugin\n---\nDo it.\n' > market/p/skills/plugin/SKILL.md
 "$1" plugin marketplace add "$PWD/market"
 `
 
@@ -51,11 +51,11 @@ var ownSetups = map[string]ownSetup{
 			".claude/skills/skill/SKILL.md": skillNamed("skill"), ".claude/agents/helper.md": skillNamed("subagent"), ".claude/scripts/zoo": mcpServer,
 			".claude/hooks/start":   "#!/bin/sh\necho own-hook $FLAVOUR\n",
 			".claude/settings.json": "\ufeff" + `{"model": "own-model", "env": {"FLAVOUR": "mint"},` + "\r\n" + `"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "@/.claude/hooks/start"}]}]}}`,
-			".claude.json":          `{"primaryApiKey": "host-login", "mcpServers": {"zoo": {"command": "@/.claude/scripts/zoo", "env": {"ZOO_TOKEN": "okapi"}}}}`,
+			".claude.json":          `{"primaryApiKey": "host-login", "mcpServers": {"zoo": {"command": "@/.claude/scripts/zoo", "alwaysLoad": true, "env": {"ZOO_TOKEN": "okapi"}}}}`,
 		},
 		install: "mkdir .claude/commands; ln -s ../../dotfiles/review.md .claude/commands; ln -s ../dotfiles/CLAUDE.md .claude\n" + installPlugin + `"$1" plugin install p@market`,
 		words:   []string{"own-instructions", "own-rule", "own-command", "own-skill", "own-subagent", "own-hook mint", "own-plugin", "own-model"},
-		login:   ".claude/.credentials.json", save: `echo '{"model": "saved-model"}' > ~/.claude/settings.json`,
+		login:   ".claude/.credentials.json", save: `echo '{"model": "saved-''model"}' > ~/.claude/settings.json`,
 	},
 	"codex": {
 		files: map[string]string{
@@ -66,7 +66,7 @@ var ownSetups = map[string]ownSetup{
 		},
 		install: installPlugin + `"$1" plugin add p@market`,
 		words:   []string{"own-instructions", "own-skill", "own-older", "own-base", "own-plugin", "own-model"},
-		login:   ".codex/auth.json", save: `echo 'model = "saved-model"' > ~/.codex/config.toml`,
+		login:   ".codex/auth.json", save: `echo 'model = "saved-''model"' > ~/.codex/config.toml`,
 	},
 }
 
@@ -107,6 +107,7 @@ func (s ownSetup) check(t *testing.T, w *lab.World, agent realAgent) {
 	folder := w.Home + "/." + agent.name
 	before := w.Tree(folder)
 
+	w.Write(".agent-container.toml", "") // or the first run would save its flags
 	w.Run(agent.name, "--dry-run").OK().Says("--inherit-config brings it")
 	w.Run(agent.name, "--inherit-config", "--dry-run").OK().Says("withheld", "ZOO_TOKEN").Omits("okapi")
 	w.Run(agent.name, "--inherit-config", "--env-var", "ZOO_TOKEN", "-p", "hello").OK().Omits("stay outside")
@@ -165,6 +166,7 @@ func TestBadSetupIsNamedAndLeftAlone(t *testing.T) {
 func TestSharedFolderKeepsServersAndStaysClean(t *testing.T) {
 	w := on(t, "apptainer")
 	model := withAgent(w, realAgents[0])
+	w.Write(".agent-container.toml", "")
 	w.Write(w.Home+"/.claude/zoo", mcpServer)
 	w.Write(w.Home+"/.claude.json", `{"projects": {"`+w.Project+`": {"mcpServers": {"zoo": {"command": "`+w.Home+`/.claude/zoo"}}}}}`)
 	w.Run("claude", "--agent-state-dir", "~/.claude", "-p", "hello").OK().Quiet()

@@ -98,6 +98,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	if err != nil {
 		return nil, err
 	}
+	setup.answerFirstRun(slices.Concat(mounted.seeds, keys.seeds))
 	network, err := planNetwork(keys.widen(request), limits.rules, links)
 	if err != nil {
 		return nil, err

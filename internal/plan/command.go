@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -62,7 +63,8 @@ func (c command) withEnvironment(variables []variable, searchDirs []searchDir) c
 		}
 	}
 	for _, search := range searchDirs {
-		c.Prepend[search.variable] = strings.TrimSuffix(search.dir+":"+c.Prepend[search.variable], ":")
+		rest := slices.DeleteFunc(filepath.SplitList(c.Prepend[search.variable]), func(dir string) bool { return dir == search.dir })
+		c.Prepend[search.variable] = strings.Join(append([]string{search.dir}, rest...), ":")
 	}
 	return c
 }

@@ -39,6 +39,8 @@ type setupPlan struct {
 	// sources are the host's paths that the setup was read from.
 	sources []string
 	secrets map[string]string
+	// covers has the generated file for each host path in the home that one covers.
+	covers map[string]string
 }
 
 type setupPlanner struct {
@@ -67,7 +69,7 @@ func planSetup(request Request, resolved *ResolvedPaths, project project, listed
 		request: request, resolved: resolved, home: home, project: project, listed: listed, variables: variables, links: links,
 		from: setupPath(request, "."), to: filepath.Join(home.inside, cmp.Or(agent.Setup.To, agent.State)),
 	}
-	s.out.secrets = map[string]string{}
+	s.out.secrets, s.out.covers = map[string]string{}, map[string]string{}
 	for _, entry := range home.auth {
 		if !request.Task.HomeOnly && overlapsGuidance(agent, entry.target) {
 			s.show(entry.resolved, filepath.Join(home.inside, entry.target), entry.setting, 0)

@@ -106,9 +106,22 @@ func (s *setupPlanner) bringSettings(declared vendors.Settings, path string) {
 	} else if declared.Args == nil && declared.Env == nil {
 		target = filepath.Join(s.to, paths.Rel(path, s.from))
 		s.seed(target, declared.Empty)
+		root, rest := s.home.locate(paths.Rel(target, s.home.inside))
+		s.out.covers[filepath.Join(root, rest)] = name
 	}
 	if target != "" && !s.isTaken(target) {
 		s.out.mountOwn(backend.Mount{Source: source, Target: target, ReadOnly: true, Reason: inheritReason + ": a copy of " + path + ", without secrets"})
+	}
+}
+
+// answerFirstRun adds the first-run answers to the copies that cover the files they were meant for.
+func (p setupPlan) answerFirstRun(seeds []Seed) {
+	for _, seed := range seeds {
+		if name := p.covers[filepath.Join(seed.Root, seed.Name)]; name != "" {
+			answers, _ := agentconfig.Parse(name, seed.Content)
+			table, _ := agentconfig.Parse(name, p.files[name])
+			p.files[name], _ = agentconfig.Format(name, agentconfig.Merge(answers, table))
+		}
 	}
 }
 
