@@ -1,11 +1,8 @@
 package guest
 
 import (
-	"encoding/gob"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/signal"
 	"runtime"
@@ -20,13 +17,9 @@ import (
 )
 
 type guest struct {
-	session               *yamux.Session
-	stdin, stdout, stderr net.Conn
-	orders                *gob.Decoder
-	output                sync.WaitGroup // the copies to stdout and stderr
-
-	sending sync.Mutex
-	events  *gob.Encoder
+	*link
+	session  *yamux.Session
+	children children
 }
 
 // Main runs the guest and returns its exit code. As process 1 its exit ends every
@@ -57,31 +50,14 @@ func serve(transport string) error {
 	if err != nil {
 		return err
 	}
-	g := &guest{session: session}
-	var control net.Conn
-	for _, stream := range []*net.Conn{&control, &g.stdin, &g.stdout, &g.stderr} {
-		if *stream, err = session.Accept(); err != nil {
-			return err
-		}
+	g := &guest{session: session, children: children{exited: map[int]chan<- int{}}}
+	if g.link, err = acceptLink(session); err != nil {
+		return err
 	}
-	g.orders, g.events = gob.NewDecoder(control), gob.NewEncoder(control)
-	go func() {
-		if err := g.run(); err != nil {
-			failure, ok := errors.AsType[failure](err)
-			if !ok {
-				failure.Kind, failure.Text = wire.Failed, err.Error()
-			}
-			g.send(wire.Event(failure))
-		}
-	}()
+	go func() { g.fail(g.run()) }()
 	<-session.CloseChan()
 	return nil
 }
-
-// failure is an error that the launcher tells from others.
-type failure wire.Event
-
-func (f failure) Error() string { return f.Text }
 
 func (g *guest) run() error {
 	var probe sync.WaitGroup // beside the command, so that it costs no time
@@ -105,7 +81,7 @@ func (g *guest) run() error {
 	if err != nil {
 		return err
 	}
-	go wire.Serve(g.session, connectInside)
+	go wire.Serve(g.session, g.serveStream)
 	g.send(wire.Event{Kind: wire.Ready, Ports: ports, Text: unmediated})
 
 	var command wire.Command
@@ -119,25 +95,13 @@ func (g *guest) run() error {
 		}
 	}
 	probe.Wait()
-	g.send(wire.Event{Kind: wire.Exited, Code: code}) // first, since nobody may be reading the output
-	g.output.Wait()
-	_, _ = g.stdout.Close(), g.stderr.Close()
+	g.exit(code)
 	return nil
 }
 
-func (g *guest) send(event wire.Event) {
-	g.sending.Lock()
-	defer g.sending.Unlock()
-	_ = g.events.Encode(event) // if the stream has ended, so does the guest
-}
-
 func openStream(transport string) io.ReadWriteCloser {
-	pollable := func(fd int) *os.File {
-		_ = unix.SetNonblock(fd, true)
-		return os.NewFile(uintptr(fd), transport)
-	}
 	if transport == wire.OverDescriptor {
-		return pollable(3)
+		return pollable(3, transport)
 	}
 	const pipeSize = 1 << 20 // fewer wake-ups of the engine's copier
 	_, _ = unix.FcntlInt(0, unix.F_SETPIPE_SZ, pipeSize)
@@ -145,7 +109,7 @@ func openStream(transport string) io.ReadWriteCloser {
 	return struct {
 		io.ReadCloser
 		io.Writer
-	}{pollable(0), pollable(1)}
+	}{pollable(0, transport), pollable(1, transport)}
 }
 
 // withholdDescriptors keeps the stream, and whatever the user's shell left open, from the command.

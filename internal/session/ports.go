@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync"
 
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/host"
@@ -13,32 +14,56 @@ import (
 
 // publisher holds the host ports that lead inside.
 type publisher struct {
-	listeners []net.Listener
-	inside    []uint16
+	mu     sync.Mutex
+	open   []published
+	closed bool
+}
+
+type published struct {
+	config.Ports
+	listener net.Listener
 }
 
 // reserve comes before the container starts, so that a taken port costs nothing.
-func (p *publisher) reserve(published []config.Ports) error {
-	for _, ports := range published {
-		host, inside := ports.Host, ports.Inside
-		if _, err := p.listen(host, inside); err != nil {
-			return fmt.Errorf("publish: %w; choose another host port, as in --publish %d:%d", err, 20000+host%10000, inside)
+func (p *publisher) reserve(wanted []config.Ports) error {
+	for _, ports := range wanted {
+		if _, err := p.listen(ports); err != nil {
+			return explainTaken(err, ports)
 		}
 	}
 	return nil
 }
 
-func (p *publisher) listen(host, inside uint16) (net.Listener, error) {
-	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(host)})
+func explainTaken(err error, ports config.Ports) error {
+	return fmt.Errorf("publish: %w; choose another host port, as in --publish %d:%d", err, 20000+ports.Host%10000, ports.Inside)
+}
+
+func (p *publisher) listen(ports config.Ports) (net.Listener, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return nil, ErrEnded
+	}
+	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(ports.Host)})
 	if err == nil {
-		p.listeners, p.inside = append(p.listeners, listener), append(p.inside, inside)
+		p.open = append(p.open, published{Ports: ports.Canonical(), listener: listener})
 	}
 	return listener, err
 }
 
+// Published lists the host ports that lead inside.
+func (s *Session) Published() (all []config.Ports) {
+	s.ports.mu.Lock()
+	defer s.ports.mu.Unlock()
+	for _, one := range s.ports.open {
+		all = append(all, one.Ports)
+	}
+	return all
+}
+
 func (s *Session) forwardPublished() {
-	for i, listener := range s.ports.listeners {
-		go s.forward(listener, s.ports.inside[i])
+	for _, one := range s.ports.open {
+		go s.forward(one.listener, one.Inside)
 	}
 }
 
@@ -49,18 +74,21 @@ func (s *Session) forward(listener net.Listener, inside uint16) {
 }
 
 func (p *publisher) close() {
-	for _, listener := range p.listeners {
-		_ = listener.Close()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	for _, one := range p.open {
+		_ = one.listener.Close()
 	}
 }
 
 // forwardCallback lets the browser reach a port that a login has opened.
 func (s *Session) forwardCallback(port uint16) {
 	const maxCallbacks = 4
-	if !s.Plan.ForwardsCallbacks() || len(s.ports.listeners) >= len(s.Plan.Publish)+maxCallbacks {
+	if !s.Plan.ForwardsCallbacks() || len(s.Published()) >= len(s.Plan.Publish)+maxCallbacks {
 		return
 	}
-	listener, err := s.ports.listen(port, port)
+	listener, err := s.ports.listen(config.Ports{Host: port, Inside: port})
 	if err != nil {
 		s.say("the browser cannot call back: %v; end whatever uses that port, or sign in with a code", err)
 		return

@@ -55,6 +55,12 @@ type Session struct {
 	// Warnings and Notices are said as they come, while the command runs.
 	Warnings, Notices <-chan string
 	Alarms            <-chan Alarm
+	// Terminal, if set, is what Streams lead to in a detached run.
+	Terminal Terminal
+	// Stop ends the command once it is closed.
+	Stop <-chan struct{}
+	// Started, if set, is called once the command runs. The methods in live.go can be used from then on.
+	Started func()
 	// Unmediated, once the sandbox has started, says why programs that ignore proxies have no network, if that is so.
 	Unmediated string
 
@@ -63,6 +69,7 @@ type Session struct {
 	orders  *gob.Encoder
 	events  chan wire.Event
 	ports   publisher
+	added   additions
 	tty     *terminal
 	// interrupted is set once the command has been sent a signal that usually ends it, and terminating once it must end.
 	interrupted, terminating bool
@@ -137,15 +144,10 @@ func (s *Session) engineError(what, said string) error {
 var colours = regexp.MustCompile("\x1b\\[[0-9;]*m")
 
 func (s *Session) drive(ctx context.Context) (int, error) {
-	var control, stdin, stdout, stderr net.Conn
-	for _, stream := range []*net.Conn{&control, &stdin, &stdout, &stderr} {
-		var err error
-		if *stream, err = s.mux.Open(); err != nil {
-			return 0, lostError("the sandbox did not start")
-		}
+	streams, err := s.openStreams()
+	if err != nil {
+		return 0, lostError("the sandbox did not start")
 	}
-	s.orders, s.events = gob.NewEncoder(control), make(chan wire.Event)
-	go s.readEvents(control)
 	go s.send(s.setup()) // a large one blocks until the guest reads
 	ports, err := s.awaitReady(ctx)
 	if err == nil && s.Ready != nil {
@@ -154,13 +156,27 @@ func (s *Session) drive(ctx context.Context) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	go wire.Serve(s.mux, s.Serve)
+	go wire.Serve(s.mux, s.serve)
 	s.forwardPublished()
 
 	command, input := s.Plan.Command(ports)
 	if s.Unmediated != "" {
 		command.Env = append([]string{wire.NodeUsesProxy + "=1"}, command.Env...)
 	}
+	return s.runCommand(ctx, streams, command, input)
+}
+
+func (s *Session) openStreams() (wire.Streams, error) {
+	streams, err := wire.NewStreams(s.mux.Open)
+	if err == nil {
+		s.orders, s.events = gob.NewEncoder(streams.Control), make(chan wire.Event)
+		go s.readEvents(streams.Control)
+	}
+	return streams, err
+}
+
+// runCommand returns once the command has ended and its output is delivered. input, if set, takes the place of Streams.In.
+func (s *Session) runCommand(ctx context.Context, streams wire.Streams, command wire.Command, input *string) (int, error) {
 	signals := s.attach(&command, input == nil)
 	defer signals.release()
 	if ctx.Err() != nil { // the signal came before they were ours to pass on
@@ -168,9 +184,9 @@ func (s *Session) drive(ctx context.Context) (int, error) {
 	}
 	s.send(command)
 
-	go s.feed(stdin, input)
+	go s.feed(streams.In, input)
 	drained := make(chan error, 1)
-	go func() { drained <- s.drainBoth(stdout, stderr) }()
+	go func() { drained <- s.drainBoth(streams.Out, streams.Err) }()
 	code, err := s.supervise(ctx, signals)
 	if err != nil {
 		_ = s.mux.Close()
@@ -218,72 +234,8 @@ func (s *Session) awaitReady(ctx context.Context) ([]uint16, error) {
 		case event.Kind != wire.Ready || len(event.Ports) != len(s.Plan.Listeners):
 			return nil, errors.New(event.Text)
 		}
-		s.Unmediated = event.Text
+		s.Unmediated, s.added.ownPorts = event.Text, event.Ports
 		return event.Ports, nil
 	}
 }
 
-func (s *Session) supervise(ctx context.Context, signals *signals) (int, error) {
-	var deadline <-chan time.Time
-	terminate := func(signal string) {
-		s.terminating = true
-		s.signal(signal)
-		s.signal("SIGCONT")
-		if deadline == nil {
-			deadline = time.After(grace)
-		}
-	}
-	cancelled, killed := ctx.Done(), false
-	if s.Foreground { // signals arrive by name instead, and Ctrl-C need not end the command
-		cancelled = nil
-	}
-	for {
-		select {
-		case <-cancelled:
-			cancelled = nil
-			terminate("SIGTERM")
-		case <-deadline:
-			if killed {
-				return 0, lostError("the sandbox did not end when asked to")
-			}
-			s.signal("SIGKILL")
-			deadline, killed = time.After(grace), true
-		case warning := <-s.Warnings:
-			s.say("%s", warning)
-		case notice := <-s.Notices:
-			s.say("%s", notice)
-		case alarm := <-s.Alarms:
-			if s.say("%s", alarm.Text); alarm.Fatal {
-				terminate("SIGTERM")
-			}
-		case received := <-signals.received:
-			s.pass(signals, received, terminate)
-		case event, open := <-s.events:
-			switch {
-			case !open:
-				return 0, lostError("the engine ended the sandbox while the command ran")
-			case event.Kind == wire.Exited:
-				return event.Code, nil
-			case event.Kind == wire.ImageHangs:
-				return 0, backend.ErrImageHangs
-			case event.Kind == wire.Failed && event.Code != 0:
-				return 0, ExitError{Code: event.Code, Text: event.Text}
-			case event.Kind == wire.Failed:
-				return 0, errors.New(event.Text)
-			case event.Kind == wire.Listening && len(event.Ports) == 1:
-				s.forwardCallback(event.Ports[0])
-			case event.Kind == wire.Stopped:
-				s.suspend(signals)
-			}
-		}
-	}
-}
-
-func (s *Session) signal(name string) { s.send(wire.Order{Signal: name}) }
-
-// say speaks in the middle of a run, when the terminal may be raw.
-func (s *Session) say(format string, args ...any) {
-	s.tty.restore()
-	s.Console.Say(format, args...)
-	s.tty.takeOver()
-}

@@ -29,6 +29,9 @@ func (s *signals) release() {
 // attach gives the command a terminal if both its input and output are one; a pipeline gets none.
 func (s *Session) attach(command *wire.Command, readsInput bool) *signals {
 	caught := &signals{received: make(chan os.Signal, 16), continued: make(chan os.Signal, 1)}
+	if s.Terminal != nil {
+		command.Terminal, command.ErrToTerminal = new(s.Terminal.Size()), true
+	}
 	if !s.Foreground {
 		return caught
 	}

@@ -12,6 +12,12 @@ import (
 	"github.com/agent-container/agent-container/internal/wire"
 )
 
+// Terminal stands in for the user's in a detached run.
+type Terminal interface {
+	Size() wire.Size
+	Resized() <-chan wire.Size
+}
+
 // terminal is the user's, while the command has one of its own inside. Its methods accept nil.
 type terminal struct {
 	fd    int

@@ -3,7 +3,7 @@
 // One byte stream joins them, multiplexed by yamux. The launcher opens four
 // streams: control, then the command's input, output and error. Each later
 // stream is a network connection, and starts with a 16-bit number: from the
-// guest, the index of its listener, or Lookups or Connections; from the launcher, the port to reach.
+// guest, the index of its listener, or Lookups or Connections; from the launcher, the port to reach, or Requests.
 //
 // Control messages are gob, which keeps strings that are not UTF-8 intact.
 package wire
@@ -80,6 +80,8 @@ const (
 	Ready      EventKind = iota // Ports are listening; Text, if set, says why connections are not mediated
 	Failed                      // Text says why the run cannot go on; Code is the exit code, if not ours
 	ImageHangs                  // the image's filesystem does not answer
+	Warning // Text is for the user
+	Started // the command has
 	Listening                   // the command listens on Ports
 	Stopped                     // the command was suspended
 	Exited                      // with Code; the rest of its output follows

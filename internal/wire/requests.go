@@ -1,0 +1,60 @@
+package wire
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"math"
+	"net"
+)
+
+// Requests is the number of a launcher's stream that leads to no port. It starts with a Request, which the guest answers with a Reply.
+const Requests = 0
+
+// Request asks something of a guest whose command is running. An empty one asks which ports are listening.
+type Request struct {
+	// Exec turns the rest of the stream into a session of its own, with the four streams of a second command.
+	Exec bool
+	// Listen opens that port inside. Its connections get the stream number As.
+	Listen, As uint16
+}
+
+// Reply answers a Request.
+type Reply struct {
+	Error string
+	Ports []uint16
+}
+
+// Send writes one value. Unlike a decoder, Receive reads no further than its end.
+func Send(to io.Writer, value any) error {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	if len(encoded) > math.MaxUint16 {
+		return errors.New("the message is too long")
+	}
+	return WriteMessage(to, encoded)
+}
+
+// Receive reads what Send wrote.
+func Receive(from io.Reader, value any) error {
+	encoded, err := ReadMessage(from)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(encoded, value)
+}
+
+// Streams are the first four of a session.
+type Streams struct{ Control, In, Out, Err net.Conn }
+
+// NewStreams takes each stream from next, which opens them at the launcher's end and accepts them at the guest's.
+func NewStreams(next func() (net.Conn, error)) (streams Streams, err error) {
+	for _, stream := range []*net.Conn{&streams.Control, &streams.In, &streams.Out, &streams.Err} {
+		if *stream, err = next(); err != nil {
+			break
+		}
+	}
+	return streams, err
+}
