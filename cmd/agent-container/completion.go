@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/agent-container/agent-container/internal/runs"
 )
 
 // Each script asks the binary for words, and leaves paths to the shell.
@@ -77,6 +79,8 @@ func (a *app) candidates(root *kong.Node, before []string, current string) (word
 		}
 	}
 	switch {
+	case awaiting != nil && awaiting.Name == "in":
+		return a.runWords(true)
 	case awaiting != nil:
 		known := map[string][]string{"agent": a.catalog.Names(), "image": {"host", "toolbox"}, "output": outputForms}
 		return slices.Concat(known[awaiting.Name], strings.Fields(strings.ReplaceAll(awaiting.Tag.Get("modes"), ",", " ")))
@@ -92,12 +96,38 @@ func (a *app) candidates(root *kong.Node, before []string, current string) (word
 		return words
 	case node.Name == "prepare", positionals == 0 && (node == root || node.Name == "login"):
 		words = a.catalog.Names()
+	case len(node.Positional) > 0 && strings.HasPrefix(node.Positional[0].Name, "run") && (positionals == 0 || node.Positional[0].IsCumulative()):
+		words = a.runWords(slices.Contains([]string{"attach", "stop", "allow"}, node.Name))
 	case node.Name == "completion":
 		words = node.Positional[0].EnumSlice()
 	}
 	for _, child := range node.Children {
 		if !child.Hidden && child != root.DefaultCmd && positionals == 0 {
 			words = append(words, child.Name)
+		}
+	}
+	return words
+}
+
+// runWords names the project's latest runs. It only reads, so the settings need no approval.
+func (a *app) runWords(onlyLive bool) (words []string) {
+	const most = 20
+	cfg, err := a.loadConfig()
+	if err != nil {
+		return nil
+	}
+	store, project := runs.In(cfg.DataDir), projectOf(cfg)
+	all := store.Opened()
+	if !onlyLive {
+		all, _ = store.List()
+	}
+	for _, run := range all {
+		word := run.ID
+		if runs.IsName(run.Name) { // a task's name may hold what a shell would act on
+			word = run.Name
+		}
+		if project.Has(run.State) && runs.IsName(word) && !slices.Contains(words, word) && (run.IsLive() || !onlyLive && len(words) < most) {
+			words = append(words, word)
 		}
 	}
 	return words

@@ -64,8 +64,13 @@ func (a *app) invoke(inv invocation) error {
 	if err != nil {
 		return err
 	}
-	if p.NeedsTerminal && (!console.IsTerminal(a.console.In) || !console.IsTerminal(a.console.Out)) {
-		return fmt.Errorf("%s's TUI needs a terminal; run it in one, or give a prompt with -p to run it headless", request.Agent.Name)
+	if cfg := approved.Config(); a.Name != "" {
+		if err := runs.In(cfg.DataDir).CheckName(a.Name, projectOf(cfg)); err != nil {
+			return err
+		}
+	}
+	if p.NeedsTerminal && !a.Detach && (!console.IsTerminal(a.console.In) || !console.IsTerminal(a.console.Out)) {
+		return fmt.Errorf("%s's TUI needs a terminal; run it in one, add --detach, or give a prompt with -p to run it headless", request.Agent.Name)
 	}
 	ready, err := prepare.Run(a.ctx, approved, a.console)
 	if err != nil {
@@ -81,11 +86,7 @@ func (a *app) invoke(inv invocation) error {
 			ready.Approved = approved.Afresh()
 		}
 	}
-	start := launch.Here
-	if a.Slurm {
-		start = launch.OnSlurm
-	}
-	a.exit, err = start(a.ctx, ready, a.console)
+	a.exit, err = launch.Start(a.ctx, ready, launch.Options{Name: a.Name, Slurm: a.Slurm, Detach: a.Detach}, a.console)
 	return err
 }
 

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 
 	"github.com/agent-container/agent-container/internal/console"
@@ -15,29 +17,46 @@ type logsCmd struct {
 }
 
 func (c *logsCmd) Run(a *app) error {
-	approved, err := a.approvedSettingsQuietly()
+	run, err := a.findRun(c.Name)
+	if run.approved != nil {
+		defer a.tellUnseenReports(run.approved)
+	}
 	if err != nil {
 		return err
 	}
-	defer a.tellUnseenReports(approved)
-	run, err := runs.Find(a.storedRuns(approved.Config()), projectOf(approved.Config()), c.Name)
-	if err != nil {
-		return err
+	hasOutput, err := a.printOutput(a.ctx, run.Run, c.Follow)
+	if err == nil && c.Follow {
+		err = a.awaitEnd(run)
 	}
-	err = runs.Follow(a.ctx, run.OutputPath(), console.Harmless(a.console.Out), func() bool { return c.Follow && run.Reload().IsLive() })
-	hasOutput := !errors.Is(err, fs.ErrNotExist)
-	if err != nil && hasOutput {
+	if err == nil && run.Detached {
+		_, _ = runs.CopyFrom(run.MessagesPath(), 0, console.Harmless(a.console.Err))
+	}
+	if err != nil {
 		return quietIfUnread(err)
 	}
-	if c.Follow {
-		a.finishKilledRuns(approved)
+	if !run.Reload().HasReport && !hasOutput {
+		return a.printEnd(run.Run, a.console.Out, "; it has no report, and only a headless run's output is kept, or a detached one's")
 	}
-	report, err := run.Reload().Report()
+	return a.printEnd(run.Run, a.console.Out, "")
+}
+
+// printOutput goes on until the run ends, if it is to follow.
+func (a *app) printOutput(ctx context.Context, run *runs.Run, follow bool) (hasOutput bool, err error) {
+	err = runs.Follow(ctx, run.OutputPath(), console.Harmless(a.console.Out), func() bool { return follow && run.Reload().IsLive() })
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return true, err
+}
+
+// printEnd prints a run's exit report to out, which then counts as seen, and says how far the run got.
+func (a *app) printEnd(run *runs.Run, out io.Writer, remark string) error {
+	report, err := run.Report()
 	if err != nil {
 		return err
 	}
 	for _, message := range report {
-		if _, err := fmt.Fprintln(a.console.Out, programName+":", console.Text(message)); err != nil {
+		if _, err := fmt.Fprintln(out, programName+":", console.Text(message)); err != nil {
 			return quietIfUnread(err)
 		}
 	}
@@ -49,10 +68,7 @@ func (c *logsCmd) Run(a *app) error {
 	if state.Error != "" {
 		line += ": " + state.Error
 	}
-	if !hasOutput && len(report) == 0 {
-		line += "; it has no report, and only a headless run's output is kept"
-	}
-	a.console.Say("%s", line)
+	a.console.Say("%s", line+remark)
 	return nil
 }
 

@@ -1,8 +1,14 @@
 package main
 
 import (
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/control"
+	"github.com/agent-container/agent-container/internal/launch"
 	"github.com/agent-container/agent-container/internal/runs"
 )
 
@@ -11,33 +17,65 @@ type psCmd struct {
 }
 
 func (c *psCmd) Run(a *app) error {
-	const recent = 20
+	const recent, recentJobs = 20, 5 // so that an agent's job array does not bury the user's own runs
 	approved, err := a.approvedSettings()
 	if err != nil {
 		return err
 	}
-	project := projectOf(approved.Config())
-	states, ended := []runs.State{}, 0
-	for _, run := range a.storedRuns(approved.Config()) {
-		if !c.All && !project.Has(run.State) {
+	cfg := approved.Config()
+	launch.SettleJobs(a.ctx, runs.In(cfg.DataDir), approved.Programs())
+	project := projectOf(cfg)
+	var shown []*runs.Run
+	var ended, endedJobs, older int
+	for _, run := range a.storedRuns(cfg) {
+		switch {
+		case !c.All && !project.Has(run.State):
 			continue
-		}
-		state := run.Current()
-		if state.HasEnded() {
+		case a.JSON || run.IsLive():
+		case ended == recent || run.SubmittedBy != "" && endedJobs == recentJobs:
+			older++
+			continue
+		case run.SubmittedBy != "":
+			ended, endedJobs = ended+1, endedJobs+1
+		default:
 			ended++
 		}
-		if a.JSON || !state.HasEnded() || ended <= recent {
-			states = append(states, state)
-		}
+		shown = append(shown, run)
 	}
-	if a.JSON {
-		return console.JSON(a.console.Out, states)
+	listed := make([]runs.Listed, len(shown))
+	var asking errgroup.Group
+	asking.SetLimit(32)
+	for i, run := range shown {
+		asking.Go(func() error {
+			listed[i] = run.Listed(a.activityOf(run))
+			return nil
+		})
 	}
-	err = runs.WriteTable(a.console.Out, states, c.All)
-	if ended > recent {
-		a.console.Say("%d older run(s) are not shown; --json lists them all", ended-recent)
+	if _ = asking.Wait(); a.JSON {
+		return console.JSON(a.console.Out, listed)
+	}
+	err = runs.WriteTable(a.console.Out, listed, c.All)
+	if older > 0 {
+		a.console.Say("%d older run(s) are not shown; --json lists them all", older)
 	}
 	return err
+}
+
+// activityOf asks a run on this node. For one in a job it reads the record, since a Slurm step for each look would load the controller.
+func (a *app) activityOf(run *runs.Run) (activity runs.Activity) {
+	if run.Control == nil || !run.IsLive() {
+		return activity
+	}
+	if client := (control.Client{Host: a.host}); client.IsHere(run) { // with no programs, it cannot turn to srun
+		if conn, reply, err := client.Ask(a.ctx, run, control.Request{Action: control.Status}, time.Second); err == nil {
+			defer conn.Close()
+			return reply.Activity
+		}
+	}
+	if run.Job != "" {
+		activity, _ = run.SavedActivity()
+	}
+	return activity
 }
 
 // storedRuns lists every run, newest first, and names the records that cannot be read.

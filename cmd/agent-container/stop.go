@@ -43,7 +43,7 @@ func (c *stopCmd) Run(a *app) error {
 // askToStop signals a launcher on this node that has no socket to ask: one that is suspended, or still waits for Slurm.
 func (a *app) askToStop(run foundRun) error {
 	owner := run.Owner()
-	var err error = fmt.Errorf("run %s has not started, and waits in %s; run this command there, or cancel its job with `scancel`", run.label(), owner)
+	err := fmt.Errorf("run %s has not started, and waits in %s; run this command there, or cancel its job with `scancel`", run.label(), owner)
 	if run.Status == runs.Running {
 		conn, _, askErr := run.client.Ask(a.ctx, run.Run, control.Request{Action: control.Stop}, 3*time.Second)
 		if err = askErr; err == nil {

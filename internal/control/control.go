@@ -50,8 +50,8 @@ type Reply struct {
 // ErrNoAnswer means that the launcher was not reached, or is suspended.
 var ErrNoAnswer = errors.New("its launcher does not answer")
 
-// Ask sends a request. It closes conn if that takes longer than patience.
-func Ask(conn io.ReadWriteCloser, request Request, patience time.Duration) (reply Reply, err error) {
+// ask sends a request. It closes conn if that takes longer than patience.
+func ask(conn io.ReadWriteCloser, request Request, patience time.Duration) (reply Reply, err error) {
 	defer time.AfterFunc(patience, func() { _ = conn.Close() }).Stop()
 	if cmp.Or(wire.Send(conn, request), wire.Receive(conn, &reply)) != nil {
 		return reply, ErrNoAnswer
@@ -112,8 +112,8 @@ func answer(conn *net.UnixConn, handle Handler, replying sync.Locker) {
 	}
 }
 
-// Dial connects to the socket at path, on this node.
-func Dial(path string) (conn *net.UnixConn, err error) {
+// dial connects to the socket at path, on this node.
+func dial(path string) (conn *net.UnixConn, err error) {
 	err = withShortName(path, func(address *net.UnixAddr) (err error) {
 		conn, err = net.DialUnix("unix", nil, address)
 		return err

@@ -47,7 +47,7 @@ func (c Client) Ask(ctx context.Context, record *runs.Run, request Request, pati
 		return nil, Reply{}, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	reply, err := Ask(conn, request, patience)
+	reply, err := ask(conn, request, patience)
 	if errors.Is(err, ErrNoAnswer) {
 		err = fmt.Errorf("run %s: %w; if that is suspended, `fg` in its terminal continues it", record.ID, err)
 	}
@@ -62,7 +62,7 @@ func (c Client) connect(ctx context.Context, record *runs.Run) (io.ReadWriteClos
 		return nil, fmt.Errorf("run %s was started by an earlier agent-container, which takes no such command; start another run", record.ID)
 	}
 	if c.IsHere(record) {
-		conn, err := Dial(string(record.Control.Socket))
+		conn, err := dial(string(record.Control.Socket))
 		if err == nil {
 			return conn, nil
 		} else if record.Job == "" { // a job may have a /tmp of its own
@@ -70,17 +70,17 @@ func (c Client) connect(ctx context.Context, record *runs.Run) (io.ReadWriteClos
 		}
 	}
 	if record.Job == "" {
-		return nil, Elsewhere(record.ID, record.Node)
+		return nil, elsewhere(record.ID, record.Node)
 	}
 	conn, err := c.throughSlurm(ctx, record)
 	if err != nil {
-		return nil, fmt.Errorf("%w\nSlurm could not reach its job %s: %w", Elsewhere(record.ID, record.Node), record.Job, err)
+		return nil, fmt.Errorf("%w\nSlurm could not reach its job %s: %w", elsewhere(record.ID, record.Node), record.Job, err)
 	}
 	return conn, nil
 }
 
-// Elsewhere is the error for a run that can only be reached from another node.
-func Elsewhere(id, node string) error {
+// elsewhere is the error for a run that can only be reached from another node.
+func elsewhere(id, node string) error {
 	return fmt.Errorf("run %s is on %s; go there with `ssh %[2]s`, and run this command again", id, console.Line(node))
 }
 
@@ -129,7 +129,7 @@ func (c Client) throughSlurm(ctx context.Context, record *runs.Run) (io.ReadWrit
 
 // Bridge joins this process's standard streams to the socket at path, until either ends.
 func Bridge(path string) error {
-	conn, err := Dial(path)
+	conn, err := dial(path)
 	if err != nil {
 		return err
 	}

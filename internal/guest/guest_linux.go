@@ -6,13 +6,12 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"strconv"
 	"sync"
-	"syscall"
 
 	"github.com/hashicorp/yamux"
 	"golang.org/x/sys/unix"
 
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/wire"
 )
 
@@ -38,7 +37,7 @@ func serve(transport string) error {
 		return err
 	}
 	dropTracing()
-	withholdDescriptors()
+	host.WithholdDescriptors() // the stream, and whatever the user's shell left open
 	go prefetchLibc()
 	// Caught rather than ignored, since the command would inherit an ignored signal.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGPIPE)
@@ -110,16 +109,6 @@ func openStream(transport string) io.ReadWriteCloser {
 		io.ReadCloser
 		io.Writer
 	}{pollable(0, transport), pollable(1, transport)}
-}
-
-// withholdDescriptors keeps the stream, and whatever the user's shell left open, from the command.
-func withholdDescriptors() {
-	entries, _ := os.ReadDir("/proc/self/fd")
-	for _, entry := range entries {
-		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > 2 {
-			syscall.CloseOnExec(fd)
-		}
-	}
 }
 
 // prefetchLibc has a FUSE image unpack, during the handshake, what nearly every program reads first.

@@ -122,5 +122,7 @@ func pollable(fd int, name string) *os.File {
 }
 
 func resize(terminal *os.File, size wire.Size) {
-	control(terminal, func(fd int) { _ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols}) })
+	control(terminal, func(fd int) {
+		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
+	})
 }

@@ -196,4 +196,3 @@ func (s *liveSandbox) widen(cfg *config.Config, request control.Request) error {
 	s.allowed = append(s.allowed, request.AllowHosts...)
 	return nil
 }
-

@@ -38,7 +38,7 @@ func detach(ctx context.Context, ready prepare.Ready, record *runs.Run, onSlurm 
 		fail(record, err)
 		return err
 	}
-	if note := logoutNote(ctx, ready.Approved.Host(), ready.Approved.Programs()); note != "" {
+	if note := LogoutNote(ctx, ready.Approved.Host(), ready.Approved.Programs(), "this run"); note != "" {
 		con.Say("%s", note)
 	}
 	const queueing = 3 * time.Second // by then, srun has refused the options that it will refuse
@@ -111,7 +111,7 @@ func Supervise(ctx context.Context, dir string, onSlurm bool, facts host.Facts, 
 	case err != nil:
 		fail(record, err)
 	case onSlurm:
-		_, _ = submit(ctx, ready, record, con)
+		_, _ = srunStored(ctx, ready, record, con)
 		if record.Reload().Status == runs.Killed && record.HasReport {
 			record.LeaveUnseen()
 		}

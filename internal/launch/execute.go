@@ -15,6 +15,7 @@ import (
 	"github.com/agent-container/agent-container/internal/privategit"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/sandbox"
+	"github.com/agent-container/agent-container/internal/session"
 )
 
 // ErrTimeout means that the command or its check ran past Spec.Timeout.
@@ -27,6 +28,7 @@ type execution struct {
 	terminal *console.Console // nil if nobody attends
 	console  console.Console
 	watchdog *watchdog
+	control  *controller
 	// copy is nil for a run in place. Until saved is set, what is in it is the agent's work.
 	copy   *runCopy
 	saved  bool
@@ -128,8 +130,15 @@ func (e *execution) tryPlan(ctx context.Context, approved *approval.Approved, ch
 		needed.Scratch = scratch
 		return e.starting(ctx, p, checks, needed)
 	}
+	live := &liveSandbox{}
+	streams.Adjust = func(run *session.Session) {
+		run.Spec.Labels = map[string]string{"agent-container.run": e.record.ID, "agent-container.project": string(cmp.Or(e.record.Workspace, e.record.Cwd))}
+		streams.adjust(run)
+		live = e.control.follow(run, streams)
+	}
 	jobsReport := e.serveJobs(ctx, p, &streams.Attachment)
 	outcome, err := e.ready.Runtime.Run(ctx, p, e.ready.Spec.Assets, streams.Attachment)
+	outcome.BlockedHosts = live.stillBlocked(outcome.BlockedHosts)
 	e.report = slices.Concat(e.report, e.ended(ctx, p, checks), exitReport(outcome), jobsReport())
 	ended := err == nil
 	if ended {
@@ -156,7 +165,7 @@ func (e *execution) explainFailure(p *plan.Plan, outcome sandbox.Outcome) {
 	if outcome.APIUnreachable {
 		e.console.Say("the model's API could not be reached from %s; `agent-container doctor` checks the way there", e.record.Node)
 	}
-	if p.SignInHint != "" && e.terminal != nil { // only now, since some agents and providers need neither a login nor a key
+	if p.SignInHint != "" && (e.terminal != nil || e.record.Detached) { // only now, since some agents and providers need neither a login nor a key
 		e.console.Say("%s", p.SignInHint)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/host"
@@ -61,9 +62,38 @@ func summary(ready prepare.Ready) string {
 // unstoredDir, on the node, holds the record of a run for which the data directory has no room.
 const unstoredDir = "unstored"
 
-// Here stores a run, and runs it on this process's own streams. It returns the command's exit code.
+// Options say how one run is started.
+type Options struct {
+	Name          string
+	Slurm, Detach bool
+}
+
+// Start stores a run, and starts it. It returns the command's exit code, unless the run is detached.
+func Start(ctx context.Context, ready prepare.Ready, options Options, con console.Console) (int, error) {
+	state := runs.State{Name: options.Name, Detached: options.Detach}
+	if !options.Slurm && !options.Detach {
+		return here(ctx, ready, state, con)
+	}
+	if words := ready.Spec.Task; !utf8.ValidString(words.Prompt + "\n" + strings.Join(words.Args, "\n")) {
+		return 0, errors.New("with --slurm or --detach, the prompt and arguments must be UTF-8 text; put other bytes in a file or a variable")
+	}
+	record, err := Store(ctx, ready, state)
+	if err != nil {
+		return 0, err
+	}
+	if options.Detach {
+		return 0, detach(ctx, ready, record, options.Slurm, con)
+	}
+	return srunStored(ctx, ready, record, con)
+}
+
+// Here is Start for a run with no name, on this process's own streams.
 func Here(ctx context.Context, ready prepare.Ready, con console.Console) (int, error) {
-	record, err := Store(ctx, ready, runs.State{})
+	return here(ctx, ready, runs.State{}, con)
+}
+
+func here(ctx context.Context, ready prepare.Ready, state runs.State, con console.Console) (int, error) {
+	record, err := Store(ctx, ready, state)
 	if err == nil {
 		return attended(ctx, ready, record, con)
 	}
@@ -71,7 +101,7 @@ func Here(ctx context.Context, ready prepare.Ready, con console.Console) (int, e
 		return 0, err
 	}
 	// A spent quota costs the history, and not the run or its checks.
-	record, localErr := storeIn(runs.Store{Dir: filepath.Join(ready.Approved.Host().Local, unstoredDir)}, ready, runs.State{})
+	record, localErr := storeIn(runs.Store{Dir: filepath.Join(ready.Approved.Host().Local, unstoredDir)}, ready, state)
 	if localErr != nil {
 		return 0, err
 	}
@@ -80,7 +110,14 @@ func Here(ctx context.Context, ready prepare.Ready, con console.Console) (int, e
 	return attended(ctx, ready, record, con)
 }
 
+// attended runs on con, unless the run is detached. Then only its record says how it went.
 func attended(ctx context.Context, ready prepare.Ready, record *runs.Run, con console.Console) (int, error) {
+	if record.Detached {
+		if Run(ctx, ready, record, nil) != nil {
+			return 1, nil //nolint:nilerr // logs prints it
+		}
+		return *record.ExitCode, nil
+	}
 	if err := Run(ctx, ready, record, &con); err != nil {
 		return 0, err
 	}
@@ -93,12 +130,17 @@ func Run(ctx context.Context, ready prepare.Ready, record *runs.Run, terminal *c
 	debug.SetMemoryLimit(56 << 20) // soft: under many connections or files, collect sooner rather than grow
 	facts, con := ready.Approved.Host(), ready.Runtime.Engine.Options.Console
 	record.Status, record.Node, record.Job = runs.Running, cmp.Or(facts.Env["SLURMD_NODENAME"], host.Node()), facts.Env["SLURM_JOB_ID"]
+	record.Control = controlOf(ready, record)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	controller, endControl := serveControl(ready, record, cancel)
+	defer endControl()
 	if err := cmp.Or(record.Own(), record.Save()); err != nil {
 		con.Say("`ps` may not show this run: %v", ready.Runtime.ExplainData(err))
 	}
 	defer record.KeepAlive()()
 
-	e := &execution{ready: ready, record: record, terminal: terminal, console: con, watchdog: &watchdog{runtime: ready.Runtime, record: record}}
+	e := &execution{ready: ready, record: record, terminal: terminal, console: con, control: controller, watchdog: &watchdog{runtime: ready.Runtime, record: record}}
 	defer ready.Runtime.Wait()
 	defer e.watchdog.dismiss()
 	err := e.run(ctx)
@@ -113,8 +155,10 @@ func Run(ctx context.Context, ready prepare.Ready, record *runs.Run, terminal *c
 	if unsaved != nil && record.Save() != nil { // there may be room by now
 		con.Say("the end of this run could not be stored: %v", ready.Runtime.ExplainData(unsaved))
 	}
-	// After a hang-up or a cancelled job, a write can succeed and still reach nobody.
-	if tell(con, report) && (len(report) == 0 || terminal == nil || ctx.Err() == nil) {
+	if record.Detached && len(report) > 0 && !paths.Exists(record.RecoveryPath()) {
+		record.LeaveUnseen()
+	} else if tell(con, report) && (len(report) == 0 || terminal == nil || ctx.Err() == nil) {
+		// After a hang-up or a cancelled job, a write can succeed and still reach nobody.
 		record.Close()
 	}
 	runs.Store{Dir: filepath.Dir(record.Dir)}.Prune(record)

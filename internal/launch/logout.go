@@ -13,13 +13,13 @@ import (
 	"github.com/agent-container/agent-container/internal/paths"
 )
 
-// logoutNote says what would end a detached run although its terminal does not, or is empty.
-func logoutNote(ctx context.Context, facts host.Facts, programs host.Programs) string {
+// LogoutNote says what would end a process that outlives its terminal, or is empty. what names that process, as in "this run".
+func LogoutNote(ctx context.Context, facts host.Facts, programs host.Programs, what string) string {
 	if facts.Env["SLURMD_NODENAME"] != "" {
-		return "this shell is in Slurm job " + facts.Env["SLURM_JOB_ID"] + ", so the run ends when the shell's step does; for a job of its own, use --detach --slurm from a login node"
+		return "this shell is in Slurm job " + facts.Env["SLURM_JOB_ID"] + ", so " + what + " ends when the shell does; to outlive it, start from a login node with --slurm"
 	}
 	cgroups, _ := os.ReadFile("/proc/self/cgroup")
-	return logindNote(string(cgroups), facts.User.Name, paths.Exists("/var/lib/systemd/linger/"+facts.User.Name), func() string {
+	return logindNote(what, string(cgroups), facts.User.Name, paths.Exists("/var/lib/systemd/linger/"+facts.User.Name), func() string {
 		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 		defer cancel()
 		// The files would not show a default that the distribution has built in.
@@ -29,13 +29,13 @@ func logoutNote(ctx context.Context, facts host.Facts, programs host.Programs) s
 	})
 }
 
-func logindNote(cgroups, user string, lingers bool, askLogind func() string) string {
+func logindNote(what, cgroups, user string, lingers bool, askLogind func() string) string {
 	switch {
 	case regexp.MustCompile(`(?m)/session-\w+\.scope$`).MatchString(cgroups) && killsAtLogout(askLogind(), user):
-		return "systemd-logind on this host ends your processes when you log out, and would end this run; to outlive that, run `loginctl enable-linger` once, " +
-			"and start the run with `systemd-run --user --scope agent-container --detach ...`"
+		return "systemd-logind on this host ends your processes when you log out, and would end " + what + "; to outlive that, run `loginctl enable-linger` once, " +
+			"and put `systemd-run --user --scope` before this command"
 	case regexp.MustCompile(`/user@\d+\.service/`).MatchString(cgroups) && !lingers:
-		return "systemd-logind ends this run when your last session on this host ends; to outlive that, run `loginctl enable-linger`"
+		return "systemd-logind ends " + what + " when your last session on this host ends; to outlive that, run `loginctl enable-linger`"
 	}
 	return ""
 }

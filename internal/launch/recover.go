@@ -90,6 +90,9 @@ func (r Recoverer) Finish(ctx context.Context, record *runs.Run) error {
 	if ctx.Err() != nil || !needsFinishing(record.Reload()) {
 		return context.Cause(ctx)
 	}
+	if record.Control != nil && record.Owner().Liveness() == host.Dead {
+		_ = os.Remove(string(record.Control.Socket))
+	}
 	report, err := r.check(ctx, record)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"encoding/gob"
 	"os"
-	"runtime"
 
 	"github.com/agent-container/agent-container/internal/audit"
 	"github.com/agent-container/agent-container/internal/runs"
@@ -34,11 +33,7 @@ func (w *watchdog) arm(needed recovery, checks *audit.Audit) {
 		err = os.Rename(staged, w.record.RecoveryPath())
 	}
 	if err == nil && w.stop == nil {
-		self := w.runtime.Guest
-		if runtime.GOOS != "linux" {
-			self = options.Host.Executable
-		}
-		w.stop, err = options.Programs.Watch(self, FinishCommand, w.record.Dir)
+		w.stop, err = options.Programs.Watch(ownProgram(w.runtime), FinishCommand, w.record.Dir)
 	}
 	if err != nil {
 		options.Console.Say("if this run is killed, its exit checks may be lost: %v", w.runtime.ExplainData(err))

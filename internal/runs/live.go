@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"regexp"
+	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/jsonfile"
@@ -66,9 +68,17 @@ func (r *Run) Await(ctx context.Context, done func() bool) error {
 	}
 }
 
+// IsName reports whether a word needs no quotes in a shell, and cannot be taken for a flag.
+func IsName(word string) bool {
+	isOdd := func(r rune) bool {
+		return !unicode.In(r, unicode.L, unicode.M, unicode.N) && !strings.ContainsRune("._-", r)
+	}
+	return word != "" && utf8.RuneCountInString(word) <= 64 && !strings.ContainsFunc(word, isOdd) && !strings.ContainsAny(word[:1], "._-")
+}
+
 // CheckName refuses a name that is hard to type, or that a live run of the project has.
 func (s Store) CheckName(name string, project Project) error {
-	if !regexp.MustCompile(`^[\pL\pN][\pL\pM\pN._-]{0,63}$`).MatchString(name) {
+	if !IsName(name) {
 		return fmt.Errorf("--name: %.80q is no name; use up to 64 letters, digits, dots, hyphens and underscores, and start with a letter or digit", name)
 	}
 	for _, r := range s.Opened() {

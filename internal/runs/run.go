@@ -2,7 +2,9 @@
 //
 //	ID/spec.json    what was approved and prepared
 //	ID/state.json   how far it got
-//	ID/output       what a headless agent printed
+//	ID/output       what a headless or detached command printed
+//	ID/messages     what a detached run's launcher said
+//	ID/activity.json  its ports, blocked hosts and cost so far, for other nodes
 //	ID/report       what the exit checks found
 //	ID/changes/     what a run on a copy changed; origin.json says where that goes
 //	ID/recovery     what another process needs to make those checks, until they are made
@@ -52,7 +54,7 @@ const (
 type State struct {
 	Format int    `json:"format"`
 	ID     string `json:"id"`
-	// Name and Batch are set for a batch's task.
+	// Name is the user's, or that of a task in Batch.
 	Name  string `json:"name,omitempty"`
 	Batch string `json:"batch,omitempty"`
 	Agent string `json:"agent,omitempty"`
@@ -71,6 +73,10 @@ type State struct {
 	ExitCode *int      `json:"exit_code"`
 	Error    string    `json:"error,omitempty"`
 
+	// Detached is set if the run has no terminal of the user's. Control is set while it is Running.
+	Detached bool     `json:"detached,omitempty"`
+	Control  *Control `json:"control,omitempty"`
+
 	// CheckExitCode is set if a task's check ran.
 	CheckExitCode  *int `json:"check_exit_code,omitempty"`
 	APIUnreachable bool `json:"api_unreachable,omitempty"`
@@ -82,10 +88,8 @@ type State struct {
 	// InPlace is set once the changes of a run in place are on record.
 	InPlace *InPlace `json:"in_place,omitempty"`
 
-	InputTokens  int64   `json:"input_tokens,omitempty"`
-	OutputTokens int64   `json:"output_tokens,omitempty"`
-	CostUSD      float64 `json:"cost_usd,omitempty"`
-	HasReport    bool    `json:"has_report"`
+	Usage
+	HasReport bool `json:"has_report"`
 	// Bytes is the size of the record once the run has ended.
 	Bytes int64 `json:"bytes,omitempty"`
 }
@@ -141,7 +145,7 @@ func markerPath(dir string) string {
 // SpecPath is the file that spec.Load reads.
 func (r *Run) SpecPath() string { return filepath.Join(r.Dir, "spec.json") }
 
-// OutputPath is missing unless the run was headless.
+// OutputPath is missing unless the run was headless or detached.
 func (r *Run) OutputPath() string { return filepath.Join(r.Dir, "output") }
 
 // RecoveryPath exists from just before the command starts until the exit checks are made.
@@ -196,7 +200,7 @@ func ownerLives(dir string) bool {
 
 // End records the end of the run, with the messages of its exit report. The run stays open until Close.
 func (r *Run) End(status Status, report []string) error {
-	r.Status, r.Ended = status, time.Now().UTC()
+	r.Status, r.Ended, r.Control = status, time.Now().UTC(), nil
 	var err error
 	if len(report) > 0 {
 		r.HasReport = true

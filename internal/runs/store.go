@@ -136,6 +136,10 @@ func (s Store) Unattended() (found []*Run) {
 func Find(runs []*Run, project Project, word string) (*Run, error) {
 	own := slices.DeleteFunc(slices.Clone(runs), func(r *Run) bool { return !project.Has(r.State) })
 	if word == "" {
+		// The jobs that an agent has submitted would bury the user's own runs.
+		if users := slices.DeleteFunc(slices.Clone(own), func(r *Run) bool { return r.SubmittedBy != "" }); len(users) > 0 {
+			own = users
+		}
 		if live := slices.DeleteFunc(slices.Clone(own), func(r *Run) bool { return !r.IsLive() }); len(live) == 1 {
 			return live[0], nil
 		}
@@ -146,6 +150,12 @@ func Find(runs []*Run, project Project, word string) (*Run, error) {
 	}
 	if named := slices.IndexFunc(own, func(r *Run) bool { return r.Name == word }); named >= 0 {
 		return own[named], nil
+	}
+	// After a new login, the user may be anywhere.
+	if live := slices.DeleteFunc(slices.Clone(runs), func(r *Run) bool { return r.Name != word || !r.IsLive() }); len(live) == 1 {
+		return live[0], nil
+	} else if len(live) > 1 {
+		return nil, fmt.Errorf("several projects have a live run named %q; change into one, or give an id from `agent-container ps --all`", word)
 	}
 	// The project's own come first, so that a short id stays enough however many projects there are.
 	for _, candidates := range [][]*Run{own, runs} {

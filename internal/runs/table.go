@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/console"
 )
 
@@ -27,29 +28,77 @@ func (s State) Outcome() string {
 	return string(s.Status)
 }
 
-// WriteTable prints runs for people.
-func WriteTable(out io.Writer, states []State, withProject bool) error {
-	rows := [][]string{{"RUN", "AGENT", "STATE", "STARTED", "TIME", "NODE", "PROJECT", "TASK"}}
-	for _, s := range states {
-		took, outcome := "-", s.Outcome()
+// Listed is a run as ps shows it.
+type Listed struct {
+	State
+	Listening    []uint16        `json:"listening,omitempty"`
+	Published    config.PortList `json:"published,omitempty"`
+	BlockedHosts []string        `json:"blocked_hosts,omitempty"`
+}
+
+// Listed adds what a live run has done so far to its current state.
+func (r *Run) Listed(activity Activity) Listed {
+	state := r.Current()
+	state.Control, state.Usage = nil, cmp.Or(activity.Usage, state.Usage)
+	return Listed{State: state, Listening: activity.Listening, Published: activity.Published, BlockedHosts: activity.BlockedHosts}
+}
+
+// ports lists each port inside, with the host's if it is published.
+func (l Listed) ports() (all []string) {
+	for _, port := range l.Listening {
+		if !slices.ContainsFunc(l.Published, func(ports config.Ports) bool { return ports.Inside == port }) {
+			all = append(all, fmt.Sprint(port))
+		}
+	}
+	for _, ports := range l.Published {
+		all = append(all, fmt.Sprintf("%d->%d", ports.Host, ports.Inside))
+	}
+	return all
+}
+
+func (u Usage) cost() string {
+	switch tokens := u.InputTokens + u.OutputTokens; {
+	case u.CostUSD > 0:
+		return fmt.Sprintf("$%.2f", u.CostUSD)
+	case tokens > 0:
+		return fmt.Sprintf("%d tokens", tokens)
+	}
+	return ""
+}
+
+// WriteTable prints runs for people. It leaves out the columns that are empty.
+func WriteTable(out io.Writer, listed []Listed, withProject bool) error {
+	rows := [][]string{{"RUN", "NAME", "AGENT", "STATE", "STARTED", "TIME", "NODE", "COST", "PORTS", "BLOCKED", "PROJECT", "TASK"}}
+	for _, s := range listed {
+		took, outcome, project := "-", s.Outcome(), ""
 		if s.Status == Running {
 			took = span(time.Since(s.Started))
 		} else if s.Status != Killed && !s.Ended.IsZero() {
 			took = span(s.Ended.Sub(s.Started))
 		}
-		if s.HasUnapplied() {
+		switch {
+		case s.Detached && !s.HasEnded():
+			outcome += ", detached"
+		case s.HasUnapplied():
 			outcome += ", not applied"
-		} else if s.HasReport {
+		case s.HasReport:
 			outcome += ", report"
 		}
+		if withProject {
+			project = string(cmp.Or(s.Workspace, s.Cwd))
+		}
 		rows = append(rows, []string{
-			s.ID, cmp.Or(s.Agent, "-"), outcome, span(time.Since(s.Started)) + " ago", took, cmp.Or(s.Node, "-"),
-			string(cmp.Or(s.Workspace, s.Cwd)), fmt.Sprintf("%.50s", cmp.Or(s.Name, s.Summary)),
+			s.ID, fmt.Sprintf("%.50s", s.Name), cmp.Or(s.Agent, "-"), outcome, span(time.Since(s.Started)) + " ago", took, cmp.Or(s.Node, "-"),
+			s.cost(), console.Few(s.ports()), console.Few(s.BlockedHosts), project, fmt.Sprintf("%.50s", s.Summary),
 		})
 	}
-	if project := slices.Index(rows[0], "PROJECT"); !withProject {
+	for _, title := range []string{"NAME", "COST", "PORTS", "BLOCKED", "PROJECT"} {
+		column := slices.Index(rows[0], title)
+		isUsed := slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != "" })
 		for i, row := range rows {
-			rows[i] = slices.Delete(row, project, project+1)
+			if row[column] = cmp.Or(row[column], "-"); !isUsed {
+				rows[i] = slices.Delete(row, column, column+1)
+			}
 		}
 	}
 	return console.Table(out, rows)

@@ -15,7 +15,7 @@ import (
 // answers are given while no terminal is attached, since some TUIs will not start without them.
 var answers = map[string]string{
 	"\x1b[c": "\x1b[?62;22c", "\x1b[0c": "\x1b[?62;22c", // what it is
-	"\x1b[5n": "\x1b[0n",                          // whether it is well
+	"\x1b[5n": "\x1b[0n",                             // whether it is well
 	"\x1b[6n": "\x1b[1;1R", "\x1b[?6n": "\x1b[?1;1R", // where the cursor is
 }
 

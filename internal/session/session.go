@@ -238,4 +238,3 @@ func (s *Session) awaitReady(ctx context.Context) ([]uint16, error) {
 		return event.Ports, nil
 	}
 }
-

@@ -57,7 +57,7 @@ func Forward(listener net.Listener, session *yamux.Session, number uint16) {
 	slots := make(chan struct{}, maxConnections)
 	for {
 		slots <- struct{}{}
-		conn, err := accept(listener)
+		conn, err := Accept(listener)
 		if err != nil {
 			return
 		}
@@ -71,8 +71,8 @@ func Forward(listener net.Listener, session *yamux.Session, number uint16) {
 	}
 }
 
-// accept waits out every error but a closed listener, such as having too many open files.
-func accept(listener net.Listener) (net.Conn, error) {
+// Accept waits out every error but a closed listener, such as having too many open files.
+func Accept(listener net.Listener) (net.Conn, error) {
 	for delay := 5 * time.Millisecond; ; delay = min(2*delay, time.Second) {
 		conn, err := listener.Accept()
 		if err == nil || errors.Is(err, net.ErrClosed) {

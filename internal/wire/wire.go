@@ -52,8 +52,8 @@ type Command struct {
 	Env  []string // over the image's
 	// Locale is set like Env, unless the image lacks that locale.
 	Locale []string
-	// Prepend and Append add to lists such as PATH.
-	Prepend, Append map[string]string
+	// Prepend adds to lists such as PATH.
+	Prepend         map[string]string
 	Dir             string
 	Umask           int
 	Terminal        *Size // input and output are a terminal of this size
@@ -80,8 +80,8 @@ const (
 	Ready      EventKind = iota // Ports are listening; Text, if set, says why connections are not mediated
 	Failed                      // Text says why the run cannot go on; Code is the exit code, if not ours
 	ImageHangs                  // the image's filesystem does not answer
-	Warning // Text is for the user
-	Started // the command has
+	Warning                     // Text is for the user
+	Started                     // the command has
 	Listening                   // the command listens on Ports
 	Stopped                     // the command was suspended
 	Exited                      // with Code; the rest of its output follows
