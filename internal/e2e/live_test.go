@@ -219,7 +219,7 @@ func TestDetachedRunEnds(t *testing.T) {
 	})
 }
 
-func TestLiveRunIsItsUsersAlone(t *testing.T) {
+func TestContainmentOfLiveRun(t *testing.T) {
 	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
 		run := detached(w, "exec", "sleep", "600")
 		socket := string(run.Control.Socket)
@@ -231,7 +231,7 @@ func TestLiveRunIsItsUsersAlone(t *testing.T) {
 		// A sandbox with another TMPDIR can be given the socket, and still gets no answer.
 		other := within(w, w.Cwd)
 		other.Env = append(slices.Clone(w.Env), "TMPDIR="+w.Outside)
-		other.Sh(ask, "--ro-dir", filepath.Dir(socket)).OK().Omits("activity")
+		other.Sh(ask, "--network", "host", "--ro-dir", filepath.Dir(socket)).OK().Omits("activity")
 
 		if os.Getuid() == 0 {
 			w.Host(`setpriv --reuid 54321 --regid 54321 --clear-groups sh -c "$1"`, ask).Says("Permission denied").Omits("activity")
@@ -282,9 +282,7 @@ func conversationOutlivesTerminal(w *lab.World, agent realAgent, flags string) {
 	second.Await("sum42")
 	second.Await(agent.ready)
 	say(second, "RUN: echo sum$((50+3))", "sum53")
-	if os.Getenv("SHOW") == "" {
-		w.TB.Log(second.Screen())
-	}
+	w.TB.Log(second.Screen())
 	if !model.Heard("sum53") {
 		w.TB.Error("the model never heard the second result")
 	}

@@ -81,8 +81,8 @@ func (g *guest) executeSecond(l *link) error {
 		l.exit(code)
 	case <-hungUp:
 		_, _ = unix.Kill(-pid, unix.SIGHUP), unix.Kill(-pid, unix.SIGCONT)
-		for _, source := range streams.sources {
-			_ = source.Close()
+		if streams.terminal != nil {
+			_ = streams.terminal.Close()
 		}
 	}
 	return nil
