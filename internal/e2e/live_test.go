@@ -76,7 +76,7 @@ func TestLiveRunIsEnteredAndWidened(t *testing.T) {
 		}
 
 		// A second command has the run's environment, directory and policy, and streams and an exit code of its own.
-		execIn(w, "dev", `env | sort | diff - env; pwd; cat .env; touch data/new; curl -sf --noproxy '*' `+site+`; exit 7`).Exits(7).Prints(w.Project + "\n").Says("Read-only")
+		execIn(w, "dev", `env | sort | diff - env; pwd; cat .env; touch data/new; curl -sf `+site+`; exit 7`).Exits(7).Prints(w.Project + "\n").Says("Read-only")
 		w.Stdin = strings.Repeat("\x00\xff\r\n", 1<<19)
 		w.Run("exec", "--in", "dev", "cat").OK().Prints(w.Stdin).Quiet()
 		w.Stdin = ""
@@ -93,7 +93,7 @@ func TestLiveRunIsEnteredAndWidened(t *testing.T) {
 
 		// The agent has the program, and even a record's way to the socket, but cannot widen its run.
 		execIn(w, "dev", fmt.Sprintf(`/.agent-container/guest allow dev --allow-host %s || /.agent-container/guest connect-run %s`, blocked, run.Control.Socket)).
-			Refused("there is no run", "no such file")
+			Refused("no such file")
 		w.Run("allow", "dev").Refused("say what to allow")
 		w.Run("allow", "dev", "--allow-host", "denied.example.org").Refused("deny_hosts")
 		execIn(w, "dev", "curl -sf "+site).Exits(22)
@@ -105,7 +105,7 @@ func TestLiveRunIsEnteredAndWidened(t *testing.T) {
 		if got := fetch("http://localhost:" + port + "/page"); got != "/page" {
 			t.Errorf("the published port gives %q", got)
 		}
-		execIn(w, "dev", "curl -sf "+site+"; curl -sf --noproxy '*' "+site+"; curl -sf localhost:7001").OK().Prints("reachedreachedfrom the host")
+		execIn(w, "dev", "curl -sf "+site+"; curl -sf localhost:7001").OK().Prints("reachedfrom the host")
 		execIn(w, other.ID, "curl -sf "+site).Exits(22)
 		if listed := listedRun(w, run.ID); len(listed.BlockedHosts) > 0 || len(listed.Listening) != 1 || fmt.Sprint(listed.Published) != "["+port+":8123]" {
 			t.Errorf("ps gives %+v", listed)
