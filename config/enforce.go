@@ -154,7 +154,9 @@ func (c *Config) tighten(chosen Settings) (changed Settings) {
 			if c.Engine == "auto" {
 				values = b.values
 			}
-		case (d.isRanked() || d.isSwitch()) && len(d.get(&chosen)) == 0 && (len(now) == 0 || !b.allows(now[0])):
+		case d.key == "gpu" && len(now) == 0: // the only switch that can be on without being set
+			values = b.values
+		case (d.isRanked() || d.isSwitch()) && len(now) > 0 && len(d.get(&chosen)) == 0 && !b.allows(now[0]):
 			values = b.values
 		}
 		var layer Settings

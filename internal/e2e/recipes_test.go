@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -22,6 +23,10 @@ type reply struct{ prompt, needs, runs, answer string }
 var recipeReplies = []reply{
 	{prompt: "Which word did I give you?", needs: "the word zebra", answer: "zebra"},
 	{prompt: "Remember the word zebra.", answer: "I will remember it."},
+	{prompt: "Say hello.", needs: "Always answer in French.", answer: "Bonjour !"},
+	{prompt: "Which MCP tools do you have?", needs: "feed_your-token", answer: "I can feed the animals."},
+	{prompt: "Are you there?", answer: "Yes."},
+	{prompt: "Which model are you?", needs: `"model":"qwen3"`, answer: "I am Qwen."},
 	{prompt: "Add a NOTES.md, and commit it.", runs: "touch NOTES.md; git add NOTES.md; git commit -qm 'Add notes'", answer: "I committed NOTES.md."},
 	{prompt: "Tidy up.", runs: "rm draft.txt", answer: "I removed draft.txt."},
 }
@@ -81,7 +86,7 @@ func TestRecipesWorkAsShown(t *testing.T) {
 }
 
 // setUpRecipe gives the world what the recipe takes for granted. It returns pairs of the page's words and the lab's.
-func setUpRecipe(w *lab.World, recipe string) (words []string) {
+func setUpRecipe(t *testing.T, w *lab.World, recipe string) (words []string) {
 	w.Run("prepare", "claude").OK()
 	w.Write(projectFile, "agent = 'claude'\n")
 	w.Repo()
@@ -91,14 +96,25 @@ func setUpRecipe(w *lab.World, recipe string) (words []string) {
 		w.Setenv("AGENT_CONTAINER_IMAGE=" + lab.Image(w.TB, "base", "node"))
 		return append(words, "typescript", "one", "tsc", "one")
 	}
-	model := &fakemodel.Model{Key: "sk-made-up-recipes"}
-	url := w.Serve(inWords(model)).URL
-	w.Setenv("ANTHROPIC_BASE_URL="+url, "ANTHROPIC_API_KEY="+model.Key, "HTTPS_PROXY="+refusingProxy(w), "HTTP_PROXY="+refusingProxy(w))
+	w.Setenv("HTTPS_PROXY="+refusingProxy(w), "HTTP_PROXY="+refusingProxy(w))
+	modelWith := func(key string) http.Handler { return inWords(&fakemodel.Model{Key: key}) }
+	switch {
+	case strings.Contains(recipe, "localhost:11434"):
+		local := httptest.NewServer(modelWith("ollama"))
+		w.TB.Cleanup(local.Close)
+		return append(words, ":11434", local.URL[strings.LastIndex(local.URL, ":"):])
+	case strings.Contains(recipe, "https://llm.example.edu"):
+		return append(words, "https://llm.example.edu", w.Serve(modelWith("your-token")).URL)
+	case strings.Contains(recipe, "zoo-server"):
+		w.Write("zoo-server", mcpServer)
+		w.Setenv("PATH=" + filepath.Dir(bareProgram(t, "claude")) + ":" + w.Getenv("PATH"))
+	}
+	w.Setenv("ANTHROPIC_BASE_URL="+w.Serve(modelWith("sk-made-up")).URL, "ANTHROPIC_API_KEY=sk-made-up")
 	return words
 }
 
 func followRecipe(t *testing.T, w *lab.World, recipe string) {
-	commands, outputs := transcript(strings.NewReplacer(setUpRecipe(w, recipe)...).Replace(recipe))
+	commands, outputs := transcript(strings.NewReplacer(setUpRecipe(t, w, recipe)...).Replace(recipe))
 	const between = "--- next command ---\n"
 	result := w.Host("exec 2>&1\n" + strings.Join(commands, "printf %s '"+between+"'\n")).OK()
 	got := strings.Split(result.Stdout, between)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
@@ -45,9 +46,10 @@ func (p *Plan) refusedHosts(cfg *config.Config) (problems []error) {
 	}
 	for _, listener := range p.Listeners {
 		if listener.Broker != nil {
-			api := listener.Broker.Upstream
-			port := cmp.Or(api.Port(), map[string]string{"http": "80"}[api.Scheme], "443")
-			problems = append(problems, cfg.CheckHost(net.JoinHostPort(strings.ToLower(api.Hostname()), port), "the model API for "+listener.Broker.Name))
+			for _, api := range append(slices.Collect(maps.Values(listener.Broker.Routes)), listener.Broker.Upstream) {
+				port := cmp.Or(api.Port(), map[string]string{"http": "80"}[api.Scheme], "443")
+				problems = append(problems, cfg.CheckHost(net.JoinHostPort(strings.ToLower(api.Hostname()), port), "the model API"))
+			}
 		}
 		if ports := (config.Ports{Host: listener.HostPort, Inside: listener.HostPort}); ports.Host != 0 {
 			problems = append(problems, cfg.CheckWidening(config.Settings{HostPorts: config.PortList{ports}}))
