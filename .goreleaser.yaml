@@ -20,7 +20,8 @@ archives:
       - README.md
       - CHANGELOG.md
       - .agent-container.toml.example
-      - docs/*
+      - docs/*.md
+      - docs/*.svg
       - { src: build/extras/*, dst: extras, strip_parent: true }
       # Only macOS archives match: they carry the Linux build as their guest.
       - { src: "build/guest/{{ .Os }}_{{ .Arch }}/*", strip_parent: true }
@@ -41,7 +42,8 @@ nfpms:
       - { src: LICENSE, dst: /usr/share/doc/agent-container/copyright }
       - { src: README.md, dst: /usr/share/doc/agent-container/README.md }
       - { src: CHANGELOG.md, dst: /usr/share/doc/agent-container/CHANGELOG.md }
-      - { src: docs, dst: /usr/share/doc/agent-container/docs, type: tree }
+      - { src: docs/*.md, dst: /usr/share/doc/agent-container/docs/ }
+      - { src: docs/*.svg, dst: /usr/share/doc/agent-container/docs/ }
 
 release:
   disable: true

@@ -35,7 +35,7 @@ type attemptFlags struct {
 }
 
 func (f attemptFlags) options(a *app, tasks []batch.Task) (batch.Options, error) {
-	options := batch.Options{Jobs: int(f.Jobs), Slurm: a.Slurm, SlurmArgs: a.SlurmArgs}
+	options := batch.Options{Jobs: int(f.Jobs), Slurm: a.Slurm, SlurmArgs: a.SlurmArgs, Relay: config.On(a.Relay)}
 	if f.MaxCost == nil {
 		return options, nil
 	}

@@ -1,6 +1,10 @@
 package main
 
-import "github.com/agent-container/agent-container/internal/doctor"
+import (
+	"github.com/agent-container/agent-container/internal/approval"
+	"github.com/agent-container/agent-container/internal/doctor"
+	"github.com/agent-container/agent-container/internal/plan"
+)
 
 type doctorCmd struct{}
 
@@ -9,11 +13,27 @@ func (*doctorCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	agent, err := a.agent(approved.Config())
+	request, err := a.agentRequest(plan.Task{HomeOnly: true})
 	if err != nil {
 		return err
 	}
-	report := doctor.Examine(a.ctx, approved, agent, a.console)
+	subject := doctor.Subject{Approved: approved, Agent: request.Agent}
+	if review, err := approval.Inspect(request); err == nil { // if not, a check says why
+		subject.Plan = review.Plan
+	}
+	report := doctor.Examine(a.ctx, subject, a.console)
+	if a.Slurm {
+		report = append(report, doctor.ExamineNode(a.ctx, subject, a.catalog, a.console)...)
+	}
 	a.failUnless(report.Healthy())
 	return report.Write(a.console.Out, a.JSON)
+}
+
+// doctorNodeCmd is what doctor --slurm runs on the compute node.
+type doctorNodeCmd struct {
+	File string `arg:""`
+}
+
+func (c *doctorNodeCmd) Run(a *app) error {
+	return doctor.AnswerFromNode(a.ctx, c.File, a.host, a.console)
 }

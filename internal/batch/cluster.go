@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/relay"
 	"github.com/agent-container/agent-container/internal/slurm"
 )
 
@@ -65,6 +66,11 @@ func (b *Batch) submit(ctx context.Context, a attempt, con console.Console) erro
 	size, err := b.slurm().MaxArraySize(ctx)
 	if err != nil {
 		return err
+	}
+	if relay.Wanted(b.Settings.Config) {
+		if err := b.startRelay(ctx, a, con); err != nil {
+			return err
+		}
 	}
 	limit := b.timeLimit(ctx, a.Tasks)
 	for offset := 0; offset < len(a.Tasks) && size > 0 && ctx.Err() == nil; offset = a.submitted() {

@@ -25,6 +25,8 @@ type Options struct {
 	Slurm   bool
 	// SlurmArgs are added to the batch's own.
 	SlurmArgs []string
+	// Relay switches it on for the batch.
+	Relay bool
 	// Carried has the values of the batch's variables, unless they are exported.
 	Carried map[string]string
 }
@@ -51,6 +53,9 @@ type choice struct {
 func (b *Batch) start(ctx context.Context, options Options, con console.Console, choice choice) (ok bool, err error) {
 	b.caller = Caller{Host: b.caller.Host.With(options.Carried), Programs: b.caller.Programs.With(options.Carried)}
 	b.Settings.Config.SlurmArgs = append(b.Settings.Config.SlurmArgs, options.SlurmArgs...)
+	if options.Relay {
+		b.Settings.Config.Relay = &options.Relay
+	}
 	var a attempt
 	err = b.locked(ctx, func() (err error) {
 		a, err = b.begin(ctx, options, con, choice)

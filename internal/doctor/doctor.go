@@ -12,6 +12,7 @@ import (
 	"github.com/agent-container/agent-container/internal/approval"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/host"
+	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/vendors"
 )
 
@@ -43,6 +44,7 @@ type doctor struct {
 	host     host.Facts
 	console  console.Console
 	agent    *vendors.Agent
+	endpoint string
 	report   Report
 }
 
@@ -65,9 +67,38 @@ func (d *doctor) addError(name string, status Status, err error) {
 	d.add(name, status, strings.TrimSpace(text[:cut]), strings.TrimSpace(text[cut+1:]))
 }
 
+// Subject is what to examine. Plan is one for the agent with no project, and is nil if that cannot be planned.
+type Subject struct {
+	Approved *approval.Approved
+	Agent    *vendors.Agent
+	Plan     *plan.Plan
+}
+
+func (s Subject) endpoint() string {
+	if s.Plan == nil {
+		return ""
+	}
+	return s.Plan.Endpoint
+}
+
+func newDoctor(s Subject, con console.Console) *doctor {
+	return &doctor{approved: s.Approved, config: s.Approved.Config(), host: s.Approved.Host(), console: con, agent: s.Agent, endpoint: s.endpoint()}
+}
+
 // Examine runs the checks for approved settings. It fetches nothing.
-func Examine(ctx context.Context, approved *approval.Approved, agent *vendors.Agent, con console.Console) Report {
-	d := &doctor{approved: approved, config: approved.Config(), host: approved.Host(), console: con, agent: agent}
+func Examine(ctx context.Context, subject Subject, con console.Console) Report {
+	d := newDoctor(subject, con)
+	d.machine(ctx)
+	if subject.Plan != nil && subject.Plan.Stop != nil {
+		d.addError("provider", Fail, subject.Plan.Stop)
+	}
+	d.login()
+	d.slurm(ctx)
+	return d.report
+}
+
+// machine checks what differs from node to node.
+func (d *doctor) machine(ctx context.Context) {
 	works := d.engines(ctx)
 	d.kernel(ctx)
 	d.storage()
@@ -76,9 +107,6 @@ func Examine(ctx context.Context, approved *approval.Approved, agent *vendors.Ag
 		d.fence(ctx)
 	}
 	d.network(ctx)
-	d.login()
-	d.slurm(ctx)
-	return d.report
 }
 
 // Healthy reports whether no check failed.

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/cache"
@@ -17,6 +18,7 @@ import (
 	"github.com/agent-container/agent-container/internal/gateway"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/prepare"
+	"github.com/agent-container/agent-container/internal/relay"
 	"github.com/agent-container/agent-container/internal/slurm"
 )
 
@@ -57,22 +59,28 @@ func (d *doctor) network(ctx context.Context) {
 		host, port, _ := config.ParseHost(strings.TrimPrefix(d.agent.Hosts[0], "*."))
 		destination = net.JoinHostPort(host, fmt.Sprint(cmp.Or(port, 443)))
 	}
-	for _, key := range d.agent.Keys {
-		if base, err := url.Parse(d.host.Env[key.URLVar]); err == nil && base.Host != "" {
-			destination = gateway.WithPort(base)
-		}
+	if endpoint, err := url.Parse(d.endpoint); err == nil && endpoint.Host != "" {
+		destination = gateway.WithPort(endpoint)
+		d.add("endpoint", OK, d.endpoint, "")
 	}
 	if destination == "" || d.config.Network == config.NetworkNone {
 		d.add("network", Skip, "there is no host to try", "")
 		return
 	}
-	network, way := gateway.HostNetwork(d.host), "directly"
-	if proxy, _ := network.Proxy(&url.URL{Scheme: "https", Host: destination}); proxy != nil {
+	network, way := relay.Network(d.host), "directly"
+	fix := "export the site's proxy as HTTPS_PROXY=http://[USER:PASSWORD@]HOST:PORT, or correct it"
+	if proxy, _ := network.Proxy(&url.URL{Scheme: "https", Host: destination}); network.Relay != nil {
+		way = "through the relay"
+	} else if proxy != nil {
 		way = "through the proxy " + proxy.Host
+	} else if d.host.Env["SLURM_JOB_ID"] != "" {
+		fix = "if compute nodes have no way out, add --relay; else " + fix
 	}
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
 	conn, err := gateway.New(gateway.Policy{Any: true}, network, "").Connect(ctx, destination)
 	if err != nil {
-		d.add("network", Fail, fmt.Sprintf("%s cannot be reached %s: %v", destination, way, err), "export the site's proxy as HTTPS_PROXY=http://[USER:PASSWORD@]HOST:PORT, or correct it")
+		d.add("network", Fail, fmt.Sprintf("%s cannot be reached %s: %v", destination, way, err), fix)
 		return
 	}
 	_ = conn.Close()

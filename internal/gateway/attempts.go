@@ -102,7 +102,10 @@ func (t tracked) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	t.attempts.begin(destination)
 	// A model may think for minutes before it answers.
-	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { t.attempts.connected(destination) }}
+	trace := &httptrace.ClientTrace{}
+	if t.network.Relay == nil { // a connection to that says nothing yet
+		trace.GotConn = func(httptrace.GotConnInfo) { t.attempts.connected(destination) }
+	}
 	response, err := t.transport.RoundTrip(request.WithContext(httptrace.WithClientTrace(request.Context(), trace)))
 	if err != nil {
 		t.attempts.noteError(destination, err)

@@ -38,7 +38,7 @@ func (g *Gateway) ServeConnection(conn net.Conn) {
 		g.attempts.noteError(destination, err)
 		return
 	}
-	if r.proxy != nil && scheme == "http" { // sites' proxies seldom tunnel to this port
+	if (r.proxy != nil || g.network.Relay != nil) && scheme == "http" { // sites' proxies seldom tunnel to this port
 		answer(nil)
 		serveHTTP(conn, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 			request.URL.Scheme, request.URL.Host, request.Host = scheme, destination, r.urlHost()

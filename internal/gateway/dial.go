@@ -30,6 +30,8 @@ type Network struct {
 	Proxy func(*url.URL) (*url.URL, error)
 	// Own returns the subnets that this host is attached to.
 	Own func() []netip.Prefix
+	// Relay, if set, connects to the host through which everything but a host port is reached.
+	Relay func(ctx context.Context) (net.Conn, error)
 	// RootCAs returns the certificates to trust, or nil for the system's. It is slow, so it is called only when needed.
 	RootCAs func() *x509.CertPool
 }
@@ -70,6 +72,9 @@ func (g *Gateway) Connect(ctx context.Context, destination string) (_ net.Conn, 
 }
 
 func (g *Gateway) follow(ctx context.Context, r route) (net.Conn, error) {
+	if g.network.Relay != nil {
+		return g.throughRelay(ctx, relayRequest{Destination: hostPort(r.host, r.port), Brokered: g.policy().Any})
+	}
 	if r.proxy != nil {
 		return g.throughProxy(ctx, r.proxy, hostPort(r.host, r.port))
 	}

@@ -39,7 +39,11 @@ func (l *Log) allowed(destination string) { l.record("allowed", destination, "")
 
 func (l *Log) blocked(destination string, refusal blockedError) {
 	l.record("blocked", destination, refusal.reason)
-	l.remember(&l.toAllow, refusal.allow)
+	if refusal.allow == "" {
+		l.remember(&l.refused.Denied, destination)
+	} else {
+		l.remember(&l.toAllow, refusal.allow)
+	}
 }
 
 // RefusePeer records a connection to a port of ours that was turned away.

@@ -111,11 +111,11 @@ func (g *Gateway) lookUp(name string, kind dnsmessage.Type) ([]dnsmessage.Resour
 	return []dnsmessage.ResourceBody{&dnsmessage.AResource{A: address.As4()}}, dnsmessage.RCodeSuccess
 }
 
-// mayAskAbout is false under an allowlist, since a name can carry data out, and behind a proxy, which looks names up itself.
+// mayAskAbout is false under an allowlist, since a name can carry data out, and behind a proxy or relay, which looks names up itself.
 func (g *Gateway) mayAskAbout(name string) bool {
 	policy := g.policy()
 	proxy, err := g.network.Proxy(&url.URL{Scheme: "https", Host: name})
-	return (policy.Public || policy.Any) && !policy.deniesName(name, 0) && proxy == nil && err == nil
+	return (policy.Public || policy.Any) && !policy.deniesName(name, 0) && proxy == nil && err == nil && g.network.Relay == nil
 }
 
 func (g *Gateway) lookUpAddress(reversed string) ([]dnsmessage.ResourceBody, dnsmessage.RCode) {

@@ -81,6 +81,9 @@ func newTransport() *http.Transport {
 }
 
 func (g *Gateway) reverseProxy(transport *http.Transport, rewrite func(*httputil.ProxyRequest)) http.Handler {
+	if g.network.Relay != nil {
+		g.useRelay(transport)
+	}
 	proxy := &httputil.ReverseProxy{
 		Transport: tracked{transport, g}, Rewrite: rewrite, FlushInterval: -1, ErrorLog: silent, BufferPool: buffers{},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { refuse(w, err) },

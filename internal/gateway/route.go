@@ -38,8 +38,7 @@ func hostPort(host string, port uint16) string {
 
 func (g *Gateway) deny(host string, port uint16) error {
 	refusal := blockedError{reason: host + " is in deny_hosts"}
-	g.Log.record("blocked", hostPort(host, port), refusal.reason)
-	g.Log.remember(&g.Log.refused.Denied, hostPort(host, port))
+	g.Log.blocked(hostPort(host, port), refusal)
 	return refusal
 }
 
@@ -51,6 +50,9 @@ func (g *Gateway) checkDenied(ctx context.Context, destination string) error {
 		return nil //nolint:nilerr // such a destination fails when it is dialled
 	}
 	if !policy.deniesName(host, port) {
+		if g.network.Relay != nil { // it looks the name up, and checks again
+			return nil
+		}
 		found, _ := g.resolve(ctx, host, true)
 		if !slices.ContainsFunc(found, func(address netip.Addr) bool { return policy.deniesAddress(address, port) }) {
 			return nil
@@ -84,6 +86,10 @@ func (g *Gateway) route(ctx context.Context, scheme, destination string) (route,
 		return block("is not on the allowlist")
 	}
 	g.attempts.begin(hostPort(host, port))
+	if g.network.Relay != nil {
+		g.Log.allowed(hostPort(host, port))
+		return r, nil
+	}
 	if r.proxy, err = g.network.Proxy(&url.URL{Scheme: scheme, Host: hostPort(host, port)}); err != nil {
 		return route{}, errors.New("the host's proxy variable is not a URL") // the cause would show its password
 	}

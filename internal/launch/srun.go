@@ -18,6 +18,9 @@ import (
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/prepare"
 	"github.com/agent-container/agent-container/internal/runs"
+	"github.com/agent-container/agent-container/internal/relay"
+	"github.com/agent-container/agent-container/internal/approval"
+	"github.com/agent-container/agent-container/vendors"
 	"github.com/agent-container/agent-container/internal/slurm"
 	"github.com/agent-container/agent-container/internal/spec"
 )
@@ -60,8 +63,14 @@ func srunStored(ctx context.Context, ready prepare.Ready, record *runs.Run, con 
 	store.Lease(record.ID, ready.Runtime.Guest, ready.Spec.Assets.Image, ready.Spec.Assets.Agent) // the job may queue for long
 	defer store.Release(record.ID)
 
+	ticket, endRelay, err := openRelay(approved)
+	if err != nil {
+		fail(record, err)
+		return 0, err
+	}
+	defer endRelay()
 	stop := record.KeepAlive()
-	client := slurm.Client{Programs: approved.Programs().With(approved.Carried())}
+	client := slurm.Client{Programs: approved.Programs().With(approved.Carried()).With(ticket)}
 	code, err := client.Attend(ctx, SrunCommand(approved.Config(), ready.Spec.Task, con, ready.Runtime.Guest, record.SpecPath()), srunStreams(ready.Spec.Task, con))
 	stop()
 	switch owner := record.Owner(); {
@@ -74,6 +83,22 @@ func srunStored(ctx context.Context, ready prepare.Ready, record *runs.Run, con 
 		}
 	}
 	return code, err
+}
+
+// openRelay serves the job's connections from this process, if the settings ask for that.
+func openRelay(approved *approval.Approved) (variables map[string]string, stop func(), err error) {
+	if !relay.Wanted(approved.Config()) {
+		return nil, func() {}, nil
+	}
+	p, err := approved.Plan()
+	if err != nil {
+		return nil, nil, err
+	}
+	catalog, err := vendors.Load(approved.Config().Dirs.Config)
+	if err != nil {
+		return nil, nil, err
+	}
+	return relay.Attend(approved.Host().With(approved.Carried()), catalog, p)
 }
 
 // fail ends a run that could not start.

@@ -57,6 +57,9 @@ func planNetwork(request Request, rules []rule, links paths.Links) (networkPlan,
 	} else {
 		out.detail("fence", DescribeFence(Fence(cfg.Network, request.Host)))
 	}
+	if request.Elsewhere && config.On(cfg.Relay) {
+		out.detail("relay", "through "+host.Node())
+	}
 	if len(cfg.DenyHosts) > 0 {
 		out.detail("denied", strings.Join(cfg.DenyHosts, " "))
 	}

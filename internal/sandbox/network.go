@@ -11,6 +11,7 @@ import (
 	"github.com/agent-container/agent-container/internal/gateway"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/plan"
+	"github.com/agent-container/agent-container/internal/relay"
 	"github.com/agent-container/agent-container/internal/session"
 	"github.com/agent-container/agent-container/internal/wire"
 )
@@ -24,7 +25,7 @@ func (r *Runtime) connectNetwork(run *session.Session, name string, services map
 	}
 	run.Fence = plan.Fence(p.Network, facts)
 	run.Spec.NoNetworkNamespace = run.Fence == wire.FilterFence
-	run.Gateway = gateway.New(p.Policy, gateway.HostNetwork(facts), logPath)
+	run.Gateway = gateway.New(p.Policy, relay.Network(facts), logPath)
 	servers := map[uint16]func(net.Conn){wire.Lookups: run.Gateway.ServeLookups, wire.Connections: run.Gateway.ServeConnection}
 	for i, listener := range p.Listeners {
 		servers[uint16(i)] = server(listener, run.Gateway, facts, services)
@@ -79,7 +80,7 @@ func (r *Runtime) watchAPI(ctx context.Context, run *session.Session, attached A
 		return func() bool { return false }
 	}
 	next := "`agent-container doctor` checks the way there"
-	if r.Engine.Options.Host.Env["SLURM_JOB_ID"] != "" && !config.On(r.config.Relay) {
+	if r.Engine.Options.Host.Env["SLURM_JOB_ID"] != "" && r.Engine.Options.Host.Env[relay.Variable] == "" {
 		next = "if compute nodes have no way out, submit with --relay"
 	}
 	// An agent with neither may have a model of its own, and be trying its vendor only for updates.

@@ -32,7 +32,8 @@ from_distribution() {
 	if have apt-get; then
 		[ -n "${apt_updated:-}" ] || "${sudo[@]}" apt-get update -qq
 		apt_updated=1
-		"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+		# The lab starts its own servers, so the packages must not.
+		"${sudo[@]}" env RUNLEVEL=1 SYSTEMD_OFFLINE=1 DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 	elif have dnf; then
 		"${sudo[@]}" dnf install -y -q "$@"
 	else
@@ -64,8 +65,7 @@ need_clients() {
 	local program
 	for program in /usr/sbin/sshd psql redis-server mvn javac chromium musl-gcc wget ip ps; do have $program || break; done
 	have "$program" && /usr/bin/python3 -c 'import aiohttp' 2>/dev/null && compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null && return
-	# Runlevel 1 keeps the packages from starting their own servers.
-	RUNLEVEL=1 from_distribution openssh-server postgresql redis-server maven default-jdk-headless chromium musl-tools wget iproute2 procps python3-aiohttp
+	from_distribution openssh-server postgresql redis-server maven default-jdk-headless chromium musl-tools wget iproute2 procps python3-aiohttp
 }
 
 docker_works() { have docker && timeout 20 docker version >/dev/null 2>&1; }
