@@ -1,0 +1,84 @@
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/agent-container/agent-container/internal/lab"
+)
+
+// With PROBE_SERVE set, the suite's own binary is a fast web server on that address.
+func init() {
+	address := os.Getenv("PROBE_SERVE")
+	if address == "" {
+		return
+	}
+	block := make([]byte, 1<<20)
+	panic(http.ListenAndServe(address, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { //nolint:gosec // only the benchmark reaches it
+		_, _ = io.Copy(io.Discard, r.Body)
+		blocks, _ := strconv.Atoi(r.URL.Path[1:])
+		w.Header().Set("Content-Length", strconv.Itoa(blocks*len(block)))
+		for range blocks {
+			_, _ = w.Write(block)
+		}
+	})))
+}
+
+const (
+	// timeConnections prints the seconds that each of 1,000 connections takes to its first answer.
+	timeConnections = `/usr/bin/python3 -c "
+import socket, time
+address = socket.gethostbyname('public.test'), 8080
+for _ in range(1000):
+    began = time.perf_counter()
+    with socket.socket() as s: s.connect(address); s.send(b'GET /0 HTTP/1.0\r\n\r\n'); s.recv(999)
+    print(time.perf_counter() - began)"`
+	// holdConnections opens 500, downloads 1 MB on each, and prints the guest's peak memory in kB.
+	holdConnections = `/usr/bin/python3 -c "
+import socket
+all = [socket.create_connection(('public.test', 8080)) for _ in range(500)]
+for s in all: s.send(b'GET /1 HTTP/1.0\r\n\r\n')
+for s in all: assert len(s.makefile('rb').read()) > 1 << 20"; awk '/VmHWM/ {print $2}' /proc/1/status`
+	// timeCalls prints the seconds of work that is nearly all system calls, none of them for a network.
+	timeCalls = `bash -c 'TIMEFORMAT=%R; time { find /usr/lib /usr/share -size +1k; dd if=/dev/zero bs=512 count=500000 status=none; } >/dev/null' 2>&1 | tail -1`
+)
+
+func BenchmarkMediator(b *testing.B) {
+	for _, fence := range []string{"apptainer", "docker", "apptainer_no_namespace"} {
+		b.Run(fence, func(b *testing.B) {
+			engine, _, asFence := strings.Cut(fence, "_")
+			w := lab.New(b, engine)
+			w.Setenv("AGENT_CONTAINER_IMAGE=host")
+			w.Sh("true").OK()
+			if asFence {
+				w.ForbidNetworkNamespaces()
+			}
+			campus := w.OnCampus()
+			self, _ := os.Executable()
+			campus.Serve("PROBE_SERVE=:8080 exec "+self, false)
+			campus.Host("until curl -s public.test:8080; do sleep .05; done").OK()
+
+			inside, direct := median(numbersIn(w.Sh(timeConnections).OK())), median(numbersIn(campus.Host(timeConnections).OK()))
+			show(b, "a connection takes %.2f ms, direct %.2f: +%.2f ms (target 1)", 1000*inside, 1000*direct, 1000*(inside-direct))
+			var mediated, proxied, filtered, unfiltered []float64
+			download := func(option string) []float64 {
+				return numbersIn(w.Sh(fmt.Sprintf("curl -s %s -o /dev/null -w '%%{speed_download}' public.test:8080/1000", option)).OK())
+			}
+			for range 7 {
+				mediated, proxied = append(mediated, download("--noproxy '*'")...), append(proxied, download("-p")...)
+			}
+			show(b, "download %.0f MB/s, through the proxy %.0f MB/s", median(mediated)/1e6, median(proxied)/1e6)
+			for range 15 {
+				filtered, unfiltered = append(filtered, numbersIn(w.Sh(timeCalls))...), append(unfiltered, numbersIn(w.Sh(timeCalls, "--network", "host"))...)
+			}
+			show(b, "system calls take %.3f times as long as with no filter (target 1.02)", median(filtered)/median(unfiltered))
+			peak, result := watchMemory(w, "exec", "--", "sh", "-c", holdConnections)
+			show(b, "500 connections: launcher %.0f MB, guest %.0f MB (target 100)", peak, numbersIn(result)[0]/1000)
+		})
+	}
+}
