@@ -31,8 +31,6 @@ type incoming struct {
 
 // next takes a waiting connection of the sandbox's own, and resets those of strangers.
 func (f *fence) next(listener socket) (incoming, error) {
-	f.accepting.Lock() // every accept is ours, so one that is ready cannot be taken away
-	defer f.accepting.Unlock()
 	if kept := f.kept[listener.inode]; len(kept) > 0 {
 		if f.kept[listener.inode] = kept[1:]; len(kept) == 1 {
 			delete(f.kept, listener.inode)
@@ -65,42 +63,45 @@ func (f *fence) accept(c *call, listener socket) (int, error) {
 	if !listener.has(unix.SOL_SOCKET, unix.SO_ACCEPTCONN) {
 		return 0, unix.EINVAL
 	}
-	in, err := f.next(listener)
+	number, err := f.offer(c, listener)
 	if errors.Is(err, unix.EAGAIN) && listener.blocks() {
-		in, err = f.await(c, listener)
+		return f.await(c, listener)
 	}
+	return number, err
+}
+
+// offer gives the caller a connection, if one is waiting.
+func (f *fence) offer(c *call, listener socket) (number int, err error) {
+	// Every accept is ours, so under this lock one that is ready stays so, and a restarted call finds what the last one kept.
+	f.accepting.Lock()
+	defer f.accepting.Unlock()
+	in, err := f.next(listener)
 	if err != nil {
 		return 0, err
 	}
-	defer func() {
-		if err == nil {
-			in.close()
-			return
-		}
-		f.accepting.Lock() // for the program's next try, after a signal or with a descriptor to spare
-		defer f.accepting.Unlock()
-		f.kept[listener.inode] = slices.Insert(f.kept[listener.inode], 0, in)
-	}()
 	flags := 0
 	if c.number == unix.SYS_ACCEPT4 {
 		flags = c.int(3)
 	}
-	_ = unix.SetNonblock(in.fd, flags&unix.SOCK_NONBLOCK != 0)
-	if c.args[1] != 0 {
-		if err = c.writeAddress(c.args[1], c.args[2], in.peer); err != nil {
-			return 0, err
-		}
+	if err = unix.SetNonblock(in.fd, flags&unix.SOCK_NONBLOCK != 0); err == nil && c.args[1] != 0 {
+		err = c.writeAddress(c.args[1], c.args[2], in.peer)
 	}
-	var number int
-	number, err = c.giveAsResult(in.fd, flags)
-	return number, err
+	if err == nil {
+		number, err = c.giveAsResult(in.fd, flags)
+	}
+	if err != nil { // for the program's next try, after a signal or with a descriptor to spare
+		f.kept[listener.inode] = slices.Insert(f.kept[listener.inode], 0, in)
+		return 0, err
+	}
+	in.close()
+	return number, nil
 }
 
 // await also watches the caller's process, so that the port is free as soon as that has ended.
-func (f *fence) await(c *call, listener socket) (incoming, error) {
+func (f *fence) await(c *call, listener socket) (int, error) {
 	process, err := c.process()
 	if err != nil {
-		return incoming{}, err
+		return 0, err
 	}
 	defer unix.Close(process)
 	began, timeout := time.Now(), time.Duration(0)
@@ -110,13 +111,13 @@ func (f *fence) await(c *call, listener socket) (incoming, error) {
 	for timeout == 0 || time.Since(began) < timeout {
 		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(listener.fd), Events: unix.POLLIN}, {Fd: int32(process), Events: unix.POLLIN}}, int(signalPoll.Milliseconds()))
 		if err := c.interruption(); err != nil {
-			return incoming{}, err
+			return 0, err
 		}
-		if in, err := f.next(listener); !errors.Is(err, unix.EAGAIN) {
-			return in, err
+		if number, err := f.offer(c, listener); !errors.Is(err, unix.EAGAIN) {
+			return number, err
 		}
 	}
-	return incoming{}, unix.EAGAIN
+	return 0, unix.EAGAIN
 }
 
 // guarded is a listener of the guest's own.

@@ -244,6 +244,8 @@ func (m *Mediator) listen(c *call, s socket) error {
 		return errContinue
 	case s.isIP():
 		return m.fence.listen(s, c.int(1))
+	case s.family != unix.AF_UNIX: // an option can turn a TCP socket into one of another family
+		return unix.EOPNOTSUPP
 	}
 	return unix.Listen(s.fd, c.int(1))
 }

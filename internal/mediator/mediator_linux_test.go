@@ -104,7 +104,7 @@ func TestCallsSurviveSignals(t *testing.T) {
 				t.Fatal(err)
 			}
 			var output bytes.Buffer
-			cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=TestProgram", "-test.timeout=1m")
+			cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=TestProgram", "-test.timeout=20s")
 			cmd.Env, cmd.Stdout, cmd.Stderr = []string{"FILTERED=1"}, &output, &output
 			m.Confined(func() { _ = cmd.Start() })
 			const want = "dial tcp 192.0.2.1:8: connect: permission denied <nil> dial tcp 192.0.2.1:10: connect: connection refused\n"

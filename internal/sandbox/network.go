@@ -76,15 +76,14 @@ func apiHosts(p *plan.Plan) (hosts []string) {
 
 // watchAPI says at once if the model's API is out of reach, and then ends a headless run. The result stops it, and reports whether it did that.
 func (r *Runtime) watchAPI(ctx context.Context, run *session.Session, attached Attachment) (gaveUp func() bool) {
-	if !attached.IsAgent || run.Plan.Network == config.NetworkNone {
+	// An agent with no known endpoint may have a model of its own, and be trying its vendor only for updates.
+	if !attached.IsAgent || run.Plan.Endpoint == "" && !run.Plan.UsesLogin || run.Plan.Network == config.NetworkNone {
 		return func() bool { return false }
 	}
 	next := "`agent-container doctor` checks the way there"
 	if r.Engine.Options.Host.Env["SLURM_JOB_ID"] != "" && r.Engine.Options.Host.Env[relay.Variable] == "" {
 		next = "if compute nodes have no way out, submit with --relay"
 	}
-	// An agent with neither may have a model of its own, and be trying its vendor only for updates.
-	needsAPI := run.Plan.UsesLogin || len(run.Plan.Secrets) > 0
 	outages := make(chan session.Alarm, 2)
 	run.Alarms = outages
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -92,9 +91,8 @@ func (r *Runtime) watchAPI(ctx context.Context, run *session.Session, attached A
 	go func() {
 		fatal := false
 		run.Gateway.WatchAPI(ctx, apiHosts(run.Plan), func(outage gateway.Outage) {
-			if fatal = outage.Certain && attached.Headless && needsAPI; needsAPI {
-				outages <- session.Alarm{Text: fmt.Sprintf("the model's API cannot be reached from %s: %v; %s", host.Node(), outage.Cause, next), Fatal: fatal}
-			}
+			fatal = outage.Certain && attached.Headless
+			outages <- session.Alarm{Text: fmt.Sprintf("the model's API cannot be reached from %s: %v; %s", host.Node(), outage.Cause, next), Fatal: fatal}
 		})
 		ended <- fatal
 	}()
