@@ -18,6 +18,8 @@ if [ "${DOCKER_HOST:-}" = "unix://$RUN/docker.sock" ]; then
 fi
 need_layers && need_big_layer || say "no test images"
 need_slurm || say "no Slurm"
+from_conda numpy python=3.12 numpy pytest || say "no numpy"
+have ip || from_distribution iproute2 || say "no iproute2"
 
 build_suite
 as_user "$LAB/e2e.test" -test.run '^$' -test.bench "${1:-.}" -test.benchtime 1x -test.timeout 2h

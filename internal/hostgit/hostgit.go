@@ -101,24 +101,30 @@ var ErrTimeout = errors.New("git on this host did not answer")
 
 type invocation struct{ gitDir, index, input string }
 
+// command prepares git, in a process group of its own: Ctrl-C would leave its locks, and a timeout must also end what a wrapper script has started.
+func command(ctx context.Context, programs host.Programs, gitDir string, args ...string) *exec.Cmd {
+	cmd := programs.Command(ctx, "git", args...)
+	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Setpgid: true}
+	// Inherited variables could aim git at another repository.
+	cmd.Env = slices.DeleteFunc(cmd.Env, func(variable string) bool {
+		kept := []string{"GIT_CONFIG_", "GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_EXEC_PATH="}
+		return strings.HasPrefix(variable, "GIT_") && !slices.ContainsFunc(kept, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
+	})
+	if gitDir != "" {
+		cmd.Env = append(cmd.Env, "GIT_DIR="+gitDir)
+	}
+	return cmd
+}
+
 func (g Git) run(in invocation, args ...string) (string, error) {
 	timeout := cmp.Or(g.Timeout, 20*time.Second)
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	cmd := g.Programs.Command(ctx, "git", args...)
-	cmd.Dir, cmd.Stdin = "/", strings.NewReader(in.input)
-	// Inherited variables could aim git at another repository.
-	cmd.Env = slices.DeleteFunc(cmd.Env, func(variable string) bool {
-		return strings.HasPrefix(variable, "GIT_") && !strings.HasPrefix(variable, "GIT_CONFIG_")
-	})
-	if in.gitDir != "" {
-		cmd.Env = append(cmd.Env, "GIT_DIR="+in.gitDir)
-	}
+	cmd := command(ctx, g.Programs, in.gitDir, args...)
+	cmd.Stdin = strings.NewReader(in.input)
 	if in.index != "" {
 		cmd.Env = append(cmd.Env, "GIT_INDEX_FILE="+in.index)
 	}
-	// A group of its own, so that a timeout also ends what a wrapper script has started.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	type answer struct {
 		output []byte

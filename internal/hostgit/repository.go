@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/agent-container/agent-container/internal/console"
@@ -41,18 +40,12 @@ func (r Repository) Command(ctx context.Context, args ...string) *exec.Cmd {
 	for _, setting := range quietSettings {
 		options = append(options, "-c", setting)
 	}
-	cmd := r.Programs.Command(ctx, "git", append(options, args...)...)
-	// Inherited variables could aim git at another repository.
-	cmd.Env = slices.DeleteFunc(cmd.Env, func(variable string) bool {
-		kept := []string{"GIT_CONFIG_", "GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_EXEC_PATH="}
-		return strings.HasPrefix(variable, "GIT_") && !slices.ContainsFunc(kept, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
-	})
-	cmd.Env, cmd.Dir = append(cmd.Env, "GIT_DIR="+r.GitDir, "GIT_NO_LAZY_FETCH=1"), "/"
+	cmd := command(ctx, r.Programs, r.GitDir, append(options, args...)...)
+	cmd.Env = append(cmd.Env, "GIT_NO_LAZY_FETCH=1")
 	if r.WorkTree != "" {
 		cmd.Env, cmd.Dir = append(cmd.Env, "GIT_WORK_TREE="+r.WorkTree), r.WorkTree
 	}
 	cmd.Env, cmd.WaitDelay = append(cmd.Env, r.env...), time.Second
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C would leave its locks
 	return cmd
 }
 

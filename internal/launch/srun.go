@@ -11,18 +11,18 @@ import (
 	"unicode/utf8"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/approval"
 	"github.com/agent-container/agent-container/internal/clipboard"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/prepare"
-	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/relay"
-	"github.com/agent-container/agent-container/internal/approval"
-	"github.com/agent-container/agent-container/vendors"
+	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/slurm"
 	"github.com/agent-container/agent-container/internal/spec"
+	"github.com/agent-container/agent-container/vendors"
 )
 
 // JobCommand is the hidden command that calls Job.

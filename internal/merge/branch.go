@@ -11,8 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
-
-	"github.com/agent-container/agent-container/internal/changes"
 )
 
 // BranchSource is a task's work, with what is needed to commit it.
@@ -23,9 +21,6 @@ type BranchSource struct {
 	// Tip is the commit that the task's own HEAD came to, if that is another.
 	Tip     string
 	Message string
-	// Uncommitted, if set, returns what the user had changed since Base at submission, with paths
-	// relative to the workspace. Only the Afters are used, and the caller closes the set.
-	Uncommitted func() (*changes.Set, error)
 }
 
 // Branched tells where a source's work is.

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/merge/treetest"
 )
 
@@ -95,14 +94,11 @@ func TestBranchSeparatesTheUsersEdits(t *testing.T) {
 	p.Prefix = "sub"
 	submitted := committed.With(files{"f": text("1\nuser\n"), "other": text("2\n"), "deleted": gone})
 	source := p.source("task", submitted, files{"f": text("1\nuser\nagent\n"), "deleted/new": text("1\n")})
-	for _, parent := range []string{"0 1 sub/deleted 1 0 sub/f", "0 1 sub/deleted 1 0 sub/f 1 1 sub/other"} {
-		b := p.one(source)
-		p.prints("git show --format= --no-renames --numstat "+b.Branch, "1 0 sub/deleted/new 1 0 sub/f")
-		p.prints("git show --format=%s --numstat "+b.Branch+"^", "Uncommitted changes that the task started from "+parent)
-		if again := p.one(source); !b.Uncommitted || !again.Existed || again.Commit != b.Commit {
-			t.Errorf("got %+v, and then %+v", b, again)
-		}
-		source.Uncommitted = func() (*changes.Set, error) { return treetest.Set(t, committed, submitted), nil }
+	b := p.one(source)
+	p.prints("git show --format= --no-renames --numstat "+b.Branch, "1 0 sub/deleted/new 1 0 sub/f")
+	p.prints("git show --format=%s --numstat "+b.Branch+"^", "Uncommitted changes that the task started from 0 1 sub/deleted 1 0 sub/f")
+	if again := p.one(source); !b.Uncommitted || !again.Existed || again.Commit != b.Commit {
+		t.Errorf("got %+v, and then %+v", b, again)
 	}
 }
 

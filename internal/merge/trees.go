@@ -41,23 +41,13 @@ func (r Repository) writeTrees(ctx context.Context, base string, source BranchSo
 	if baseTree, err = r.git(ctx, nil, "write-tree"); err != nil {
 		return "", "", "", err
 	}
-	afterOf := func(c changes.Change) *changes.Version { return c.After }
-	if source.Uncommitted != nil {
-		set, err := source.Uncommitted()
-		if err == nil && set != nil {
-			_, err = r.addSet(ctx, set, afterOf)
-		}
-		if err != nil {
-			return "", "", "", fmt.Errorf("adding your uncommitted changes: %w", err)
-		}
-	}
 	if err = r.removeObstacles(ctx, source.Set); err != nil {
 		return "", "", "", err
 	}
 	if before, err = r.addSet(ctx, source.Set, func(c changes.Change) *changes.Version { return c.Before }); err != nil {
 		return "", "", "", err
 	}
-	after, err = r.addSet(ctx, source.Set, afterOf)
+	after, err = r.addSet(ctx, source.Set, func(c changes.Change) *changes.Version { return c.After })
 	return baseTree, before, after, err
 }
 

@@ -32,7 +32,9 @@ type Server struct {
 }
 
 // Wanted reports whether jobs with these settings use a relay.
-func Wanted(cfg *config.Config) bool { return config.On(cfg.Relay) && cfg.Network != config.NetworkNone }
+func Wanted(cfg *config.Config) bool {
+	return config.On(cfg.Relay) && cfg.Network != config.NetworkNone
+}
 
 // Open prepares a relay for the plans of some jobs. It returns the variables for those jobs: their ticket,
 // and a placeholder wherever env has a key that need not be inside.
