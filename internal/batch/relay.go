@@ -13,6 +13,7 @@ import (
 
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/host"
+	"github.com/agent-container/agent-container/internal/launch"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/relay"
 	"github.com/agent-container/agent-container/vendors"
@@ -68,6 +69,9 @@ func (b *Batch) startRelay(ctx context.Context, a attempt, con console.Console) 
 	}
 	b.caller.Programs = b.caller.Programs.With(variables)
 	con.Say("the jobs connect through a relay on %s, which ends with the last of them", host.Node())
+	if note := launch.LogoutNote(ctx, b.caller.Host, b.caller.Programs, "the relay"); note != "" {
+		con.Say("%s", note)
+	}
 	return nil
 }
 

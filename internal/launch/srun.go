@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/approval"
@@ -43,18 +41,6 @@ func srunStreams(task plan.Task, con console.Console) console.Console {
 		con.Out, con.Err = clipboard.Guard(con.Out), clipboard.Guard(con.Err)
 	}
 	return con
-}
-
-// OnSlurm stores a run, and has srun start it. It returns the command's exit code.
-func OnSlurm(ctx context.Context, ready prepare.Ready, con console.Console) (int, error) {
-	if words := ready.Spec.Task; !utf8.ValidString(words.Prompt + "\n" + strings.Join(words.Args, "\n")) {
-		return 0, errors.New("with --slurm, the prompt and arguments must be UTF-8 text; put other bytes in a file or a variable")
-	}
-	record, err := Store(ctx, ready, runs.State{})
-	if err != nil {
-		return 0, err
-	}
-	return srunStored(ctx, ready, record, con)
 }
 
 // srunStored has srun start a stored run. It returns the command's exit code.
