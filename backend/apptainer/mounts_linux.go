@@ -60,7 +60,8 @@ func MountAndExec(args []string) error {
 	if len(args) < 2 {
 		return errors.New("no engine to start")
 	}
-	if err := withholdCapabilities(); err != nil {
+	if // Slurm sends SIGTERM to every process of a job, and the command needs its image to save its work.
+	err := errors.Join(withholdCapabilities(), unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [16]uint64{1 << (unix.SIGTERM - 1)}}, nil)); err != nil {
 		return err
 	}
 	return unix.Exec(args[1], args[1:], os.Environ())

@@ -57,6 +57,7 @@ func (b *Backend) configure(spec backend.Spec, building bool) (*container.Config
 		Labels:      map[string]string{label: ""},
 		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
 	}
+	maps.Copy(config.Labels, spec.Labels)
 	host := &container.HostConfig{
 		NetworkMode: "host", ShmSize: shmSize, Init: new(false),
 		LogConfig:   container.LogConfig{Type: "none"}, // the stream holds the user's variables

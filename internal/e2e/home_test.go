@@ -168,7 +168,7 @@ func TestSkillsAndInstructions(t *testing.T) {
 		before := w.Tree(w.Home + "/.standin/skills")
 		w.Sh("cd ~/.standin; ls skills; cat skills/own/* skills/linked/* NOTES.md", "--skill-dir", "skills", "--skill-dir", w.Outside+"/more",
 			"--agent-state-dir", "~/.standin", "--network", "allowlist", "--allow-host", "example.org").OK().
-			Says("agent-container\nhosts\nlinked\nown\nown\nlinked\nMy own notes.", "Writable: "+w.Project, "proxy in HTTPS_PROXY: example.org", "dangling link", "has the same name")
+			Says("agent-container\nhosts\nlinked\nown\nown\nlinked\nMy own notes.", "Writable: "+w.Project, "Only these hosts are reachable: example.org", "dangling link", "has the same name")
 		w.Expect(w.Home+"/.standin/NOTES.md", "My own notes.\n")
 		if w.Tree(w.Home+"/.standin/skills") != before {
 			w.TB.Error("the host's skill folder changed")

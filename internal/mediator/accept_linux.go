@@ -6,21 +6,24 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
 // admit returns the address that a server should see for a client, or false if the fence did not make that connection.
-func (f *fence) admit(server, client netip.AddrPort) (netip.AddrPort, bool) {
+func (f *fence) admit(server, from netip.AddrPort) (netip.AddrPort, bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	p := f.ports[server.Port()]
 	if p == nil {
-		return client, false
+		return from, false
 	}
-	shown, expected := p.expected[client]
-	delete(p.expected, client)
-	return netip.AddrPortFrom(shown, client.Port()), expected
+	own, expected := p.expected[from]
+	delete(p.expected, from)
+	// Ours may have given up, and left its address to a stranger. One that has closed has no inode.
+	inode := f.inodeAt(from, server)
+	return netip.AddrPortFrom(own.shown, from.Port()), expected && (inode == own.inode || inode == 0)
 }
 
 // incoming is a connection that the program has yet to be given.
@@ -38,21 +41,21 @@ func (f *fence) next(listener socket) (incoming, error) {
 		return kept[0], nil
 	}
 	for listener.ready(unix.POLLIN, 0) {
-		fd, _, err := unix.Accept4(listener.fd, unix.SOCK_CLOEXEC)
-		if err != nil {
-			return incoming{}, err
+		peer, size := make(address, maxAddress), uint32(maxAddress)
+		fd, _, errno := unix.Syscall6(unix.SYS_ACCEPT4, uintptr(listener.fd), uintptr(unsafe.Pointer(&peer[0])), uintptr(unsafe.Pointer(&size)), unix.SOCK_CLOEXEC, 0, 0)
+		if errno != 0 {
+			return incoming{}, errno
 		}
-		in := incoming{socket: socket{fd: fd}}
-		in.peer, _ = in.name(unix.SYS_GETPEERNAME)
+		in := incoming{socket{fd: int(fd)}, peer[:size]}
 		if listener.family == unix.AF_UNIX { // the file's directory decides who can connect
 			return in, nil
 		}
-		client, _ := in.peer.ip()
-		if shown, own := f.admit(listener.localIP(), client); own {
+		from, _ := in.peer.ip()
+		if shown, own := f.admit(listener.localIP(), from); own {
 			in.peer = ipAddress(listener.family, asFamily(listener.family, shown))
 			return in, nil
 		}
-		_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+		_ = unix.SetsockoptLinger(in.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 		in.close()
 	}
 	return incoming{}, unix.EAGAIN
@@ -132,8 +135,7 @@ func (g guarded) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		client, _ := conn.RemoteAddr().(*net.TCPAddr)
-		if _, own := g.fence.admit(g.Addr().(*net.TCPAddr).AddrPort(), netip.AddrPortFrom(client.AddrPort().Addr().Unmap(), uint16(client.Port))); own {
+		if _, own := g.fence.admit(g.Addr().(*net.TCPAddr).AddrPort(), conn.RemoteAddr().(*net.TCPAddr).AddrPort()); own {
 			return conn, nil
 		}
 		_ = conn.Close()

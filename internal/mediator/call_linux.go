@@ -5,8 +5,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -43,6 +45,9 @@ const errRestart = unix.Errno(512)
 type call struct {
 	notification
 	listener int
+	// holdsSignals is set if the kernel leaves it to us to end the call for a signal. sharedSignals counts the checks that found one for the process.
+	holdsSignals  bool
+	sharedSignals int
 }
 
 func ioctl(fd int, request uintptr, argument unsafe.Pointer) (int, error) {
@@ -100,10 +105,26 @@ func (c *call) status(base int, names ...string) (values []uint64) {
 	return values
 }
 
-// signalled reports whether the thread has a signal to handle.
-func (c *call) signalled() bool {
-	sets := c.status(16, "SigPnd", "ShdPnd", "SigBlk")
-	return (sets[0]|sets[1])&^sets[2] != 0
+// signalPoll is how often a waiting call is checked for a signal.
+const signalPoll = 100 * time.Millisecond
+
+// interruption returns the error with which a waiting call should end, if it should.
+func (c *call) interruption() error {
+	if err := c.waiting(); err != nil || !c.holdsSignals {
+		return err
+	}
+	status := c.status(16, "SigPnd", "ShdPnd", "SigBlk", "Threads")
+	own, shared, alone := status[0]&^status[2] != 0, status[1]&^status[2] != 0, status[3] == 1
+	if c.sharedSignals++; !shared {
+		c.sharedSignals = 0
+	}
+	switch {
+	case own || shared && alone:
+		return errRestart
+	case c.sharedSignals > 2: // no other thread has taken it, but if it is not this one's, the kernel would pass errRestart on as it is
+		return unix.EINTR
+	}
+	return nil
 }
 
 func (c *call) transfer(move func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int, error), address uint64, data []byte) error {
@@ -159,9 +180,11 @@ func (c *call) process() (int, error) {
 
 // socket returns our own descriptor for the socket in the first argument.
 func (c *call) socket() (socket, error) {
-	process, err := c.process()
+	process, err := unix.PidfdOpen(int(c.thread), unix.PIDFD_THREAD) // from Linux 6.9; it also serves once the first thread has ended
 	if err != nil {
-		return socket{}, err
+		if process, err = c.process(); err != nil {
+			return socket{}, err
+		}
 	}
 	defer unix.Close(process)
 	fd, err := unix.PidfdGetfd(process, c.int(0), 0)
@@ -177,6 +200,12 @@ func (c *call) socket() (socket, error) {
 
 // give copies a descriptor to the caller, and returns its number there.
 func (c *call) give(fd, socketFlags int, flags uint32) (int, error) {
+	// A signal to our own thread would answer the call with 0 and no descriptor, and process 1 gets many.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var before unix.Sigset_t
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{Val: [16]uint64{^uint64(0)}}, &before)
+	defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil) }()
 	add := addition{id: c.id, flags: flags, source: uint32(fd), newFlags: uint32(socketFlags & unix.SOCK_CLOEXEC)}
 	return ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&add))
 }

@@ -36,8 +36,13 @@ type port struct {
 	real              uint16
 	onlyIPv6, sharing bool
 	inodes            []uint64
-	// expected are the clients that are yet to be accepted, each with the address that it is shown with.
-	expected map[netip.AddrPort]netip.Addr
+	// expected are the clients that are yet to be accepted.
+	expected map[netip.AddrPort]client
+}
+
+type client struct {
+	shown netip.Addr
+	inode uint64
 }
 
 var localhost = netip.AddrFrom4([4]byte{127, 0, 0, 1})
@@ -87,16 +92,17 @@ func (f *fence) bind(s socket, at netip.AddrPort) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if bound := f.ports[s.localIP().Port()]; bound != nil && bound.shown == at && slices.Contains(bound.inodes, s.inode) {
+	if bound := f.ports[s.localIP().Port()]; bound != nil && bound.shown.Addr() == at.Addr() && slices.Contains(bound.inodes, s.inode) {
 		return nil // a signal has restarted the call
 	}
-	p := &port{shown: at, expected: map[netip.AddrPort]netip.Addr{}, onlyIPv6: s.family == unix.AF_INET6 && s.has(unix.IPPROTO_IPV6, unix.IPV6_V6ONLY), sharing: s.has(unix.SOL_SOCKET, unix.SO_REUSEPORT)}
+	p := &port{shown: at, expected: map[netip.AddrPort]client{}, onlyIPv6: s.family == unix.AF_INET6 && s.has(unix.IPPROTO_IPV6, unix.IPV6_V6ONLY), sharing: s.has(unix.SOL_SOCKET, unix.SO_REUSEPORT)}
 	if other := f.listener(at.Port(), func(other *port) bool { return other.covers(at.Addr()) || p.covers(other.shown.Addr()) }); other != nil {
 		if !other.sharing || !p.sharing {
 			return unix.EADDRINUSE
 		}
 		p = other
 	}
+	_ = unix.SetsockoptInt(s.fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 0)
 	if err := s.bind(s.ipv4(netip.AddrPortFrom(f.address, p.real))); err != nil {
 		return err
 	}
@@ -132,7 +138,7 @@ func (f *fence) connect(s socket, to netip.AddrPort) (inside bool, err error) {
 		return isLocal(ip), unix.ECONNREFUSED
 	}
 	if err = s.begin(netip.AddrPortFrom(f.address, p.real)); errors.Is(err, unix.EINPROGRESS) {
-		p.expected[s.localIP()] = ip
+		p.expected[s.localIP()] = client{shown: ip, inode: s.inode}
 	}
 	return true, err
 }

@@ -61,6 +61,8 @@ func commonRules() []rule {
 		when(unix.SYS_RECVMSG, mediate, is(2, 0), is(3, 0), is(4, 0), is(5, 0)),
 		// It connects with no system call. Libraries fall back, as they do on older kernels.
 		when(unix.SYS_IO_URING_SETUP, fail(unix.ENOSYS)),
+		// The kernel refuses a second listener only while ours is open, and a dying guest closes that before the rest is killed.
+		when(unix.SYS_SECCOMP, fail(unix.EBUSY), is(0, unix.SECCOMP_SET_MODE_FILTER), hasFlag(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)),
 		// The guest could no longer read the caller's memory.
 		when(unix.SYS_PRCTL, pretend, is(0, unix.PR_SET_DUMPABLE), is(1, 0)),
 		when(unix.SYS_SOCKET, fail(unix.EAFNOSUPPORT), is(0, unix.AF_VSOCK)), // no namespace confines it
@@ -103,15 +105,15 @@ func fenceRules() []rule {
 	return append(rules, when(unix.SYS_SOCKET, fail(unix.EAFNOSUPPORT)))
 }
 
-// architecture names the native calling convention, and the socket calls of the 32-bit one, as ranges of numbers.
+// architecture names the native calling convention, and the calls of the 32-bit one for sockets, io_uring and seccomp, as ranges of numbers.
 type architecture struct {
 	native        uint32
 	compatSockets [][2]uint32
 }
 
 var architectures = map[string]architecture{
-	"amd64": {unix.AUDIT_ARCH_X86_64, [][2]uint32{{102, 102}, {345, 345}, {359, 373}, {425, 427}}},
-	"arm64": {unix.AUDIT_ARCH_AARCH64, [][2]uint32{{281, 297}, {366, 366}, {374, 374}, {425, 427}}},
+	"amd64": {unix.AUDIT_ARCH_X86_64, [][2]uint32{{102, 102}, {345, 345}, {354, 354}, {359, 373}, {425, 427}}},
+	"arm64": {unix.AUDIT_ARCH_AARCH64, [][2]uint32{{281, 297}, {366, 366}, {374, 374}, {383, 383}, {425, 427}}},
 }
 
 func load(offset uint32) unix.SockFilter {

@@ -71,10 +71,11 @@ func (m *Mediator) Install(asFence bool) error {
 	}
 	filtered := newThread()
 	var listener int
+	var holdsSignals bool
 	var err error
-	runOn(filtered, func() { listener, err = install(compile(rules)) })
+	runOn(filtered, func() { listener, holdsSignals, err = install(compile(rules)) })
 	if err == nil {
-		go m.serve(listener)
+		go m.serve(listener, holdsSignals)
 		err = m.prove(filtered)
 	}
 	if err != nil {
@@ -113,35 +114,42 @@ var installFlags = []uintptr{
 	unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW,
 }
 
-func install(filter []unix.SockFilter) (listener int, err error) {
+func install(filter []unix.SockFilter) (listener int, holdsSignals bool, err error) {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return 0, err
+		return 0, false, err
 	}
 	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 	for _, flags := range installFlags {
 		fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(program)))
 		if errno == 0 {
 			_ = unix.IoctlSetInt(int(fd), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP) // faster, from Linux 6.6
-			return int(fd), nil
+			return int(fd), flags&unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV != 0, nil
 		}
 		err = fmt.Errorf("the kernel refuses a seccomp listener (%w)", errno)
 	}
-	return 0, err
+	return 0, false, err
 }
 
-func (m *Mediator) serve(listener int) {
+func (m *Mediator) serve(listener int, holdsSignals bool) {
 	for {
 		c, err := receive(listener)
-		switch {
+		switch c.holdsSignals = holdsSignals; {
 		case err == nil && c.mayBlock():
 			go func() { c.answer(m.handle(c)) }()
 		case err == nil:
 			c.answer(m.handle(c))
-		case !errors.Is(err, unix.ENOENT) || (socket{fd: listener}).ready(0, 0): // no thread has the filter any more
-			_ = unix.Close(listener) // from here on, every mediated call fails
+		case isUnused(listener):
+			_ = unix.Close(listener)
 			return
 		}
 	}
+}
+
+// isUnused reports whether no thread has the filter any more.
+func isUnused(listener int) bool {
+	state := []unix.PollFd{{Fd: int32(listener)}}
+	_, _ = unix.Poll(state, 0)
+	return state[0].Revents&(unix.POLLHUP|unix.POLLNVAL) != 0
 }
 
 // mayBlock is true of calls that follow a path or wait for a peer. The others are answered with no change of thread.
@@ -226,6 +234,8 @@ func (m *Mediator) bind(c *call, s socket) error {
 		return m.fence.bindAbstract(s, to)
 	case m.fence != nil && s.isTCP() && isIP && to.family() == s.family:
 		return m.fence.bind(s, at)
+	case m.fence != nil && s.isTCP():
+		return unix.EAFNOSUPPORT
 	}
 	return errContinue
 }

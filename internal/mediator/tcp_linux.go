@@ -36,16 +36,6 @@ func (m *Mediator) connectTCP(c *call, s socket, to netip.AddrPort) error {
 	return m.connectOutside(c, s, to)
 }
 
-// signalPoll is how often a waiting call is checked for a signal, which the kernel holds back meanwhile.
-const signalPoll = 100 * time.Millisecond
-
-func (c *call) interruption() error {
-	if c.signalled() {
-		return errRestart
-	}
-	return c.waiting()
-}
-
 func awaitConnection(c *call, s socket) error {
 	for !s.ready(unix.POLLOUT, signalPoll) {
 		if err := c.interruption(); err != nil {

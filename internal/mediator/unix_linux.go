@@ -41,15 +41,21 @@ func openSocketFile(root, path string) (socketFile, error) {
 	defer unix.Close(dir)
 	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
 	fd, err := unix.Openat2(dir, path, how)
+	for errors.Is(err, unix.EAGAIN) { // a rename anywhere on the host has raced a ".."
+		fd, err = unix.Openat2(dir, path, how)
+	}
 	if err != nil {
 		return socketFile{}, err
 	}
 	var stat unix.Statx_t
-	if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_INO|unix.STATX_BTIME, &stat); err != nil {
+	if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_INO|unix.STATX_BTIME|unix.STATX_MTIME, &stat); err != nil {
 		_ = unix.Close(fd)
 		return socketFile{}, err
 	}
 	id := fileID{major: stat.Dev_major, minor: stat.Dev_minor, inode: stat.Ino, birth: stat.Btime}
+	if stat.Mask&unix.STATX_BTIME == 0 { // as on NFS; use does not change a socket's
+		id.birth = stat.Mtime
+	}
 	return socketFile{fd: fd, id: id, isMountPoint: stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0}, nil
 }
 
@@ -103,7 +109,9 @@ func (files *socketFiles) adopt(root, path string, kind int) {
 
 func (m *Mediator) connectUnix(c *call, s socket, to address) error {
 	path := to.path()
-	switch {
+	switch _, unconnected := s.name(unix.SYS_GETPEERNAME); {
+	case unconnected == nil: // a signal has restarted the call
+		return nil
 	case to.family() != unix.AF_UNIX:
 		return unix.EINVAL
 	case path == "" && m.fence == nil: // the namespace has its own abstract names
@@ -160,7 +168,9 @@ func (f *fence) bindAbstract(s socket, name address) (err error) {
 		names.byName, names.byFile = map[string]string{}, map[string]address{}
 	}
 	file := names.byName[string(name)]
-	if file == "" {
+	if bound, _ := s.name(unix.SYS_GETSOCKNAME); file != "" && bound.path() == file { // a signal has restarted the call
+		return nil
+	} else if file == "" {
 		file = filepath.Join(names.dir, strconv.Itoa(len(names.byName)))
 	} else if isBound(file) {
 		return unix.EADDRINUSE

@@ -33,7 +33,7 @@ func BuildHelperRun(cfg *config.Config, facts host.Facts, helper HelperRun) (*Pl
 	case helper.Offline:
 		network = config.NetworkNone
 	}
-	all := combine(launcherMounts(), planHosts(nil, network), planProxy(network, facts, nil, links))
+	all := combine(launcherMounts(), planHosts(nil, network, ""), planProxy(network, facts, nil, links))
 	if helper.HostImage {
 		all = combine(all, hostImageMounts(links))
 	}

@@ -51,7 +51,7 @@ func planNetwork(request Request, rules []rule, links paths.Links) (networkPlan,
 	if err != nil {
 		return networkPlan{}, err
 	}
-	out := networkPlan{additions: combine(planHosts(cfg.Mounts, cfg.Network), planProxy(cfg.Network, request.Host, rules, links), sshAgent), policy: networkPolicy(request)}
+	out := networkPlan{additions: combine(planHosts(cfg.Mounts, cfg.Network, request.Host.Env["SLURMD_NODENAME"]), planProxy(cfg.Network, request.Host, rules, links), sshAgent), policy: networkPolicy(request)}
 	if request.Elsewhere && cfg.Network != config.NetworkHost {
 		out.detail("fence", "a network namespace, or a seccomp filter where the node allows none")
 	} else {
@@ -82,6 +82,12 @@ func planNetwork(request Request, rules []rule, links paths.Links) (networkPlan,
 	case config.NetworkAllowlist, config.NetworkOpen:
 		out.setBothCases("NO_PROXY", literal("localhost,127.0.0.1,::1,"+backend.Hostname)) // the agent's own servers
 	case config.NetworkNone:
+	}
+	if gpu, _ := planGPU(request); gpu.NVIDIA || gpu.AMD {
+		// These parts of NCCL pass descriptors through named datagram sockets, which the sandbox lacks.
+		for _, name := range []string{"NCCL_CUMEM_ENABLE", "NCCL_CUMEM_HOST_ENABLE", "NCCL_NVLS_ENABLE"} {
+			out.set(name, literal("0"))
+		}
 	}
 	for _, ports := range distinct(cfg.HostPorts) {
 		out.listeners = append(out.listeners, Listener{Port: ports.Inside, HostPort: ports.Host})
@@ -148,7 +154,7 @@ func planProxy(mode config.NetworkMode, facts host.Facts, rules []rule, links pa
 }
 
 // planHosts makes the hostname resolve. Behind a fence the host's own list stays out, so that every name reaches the gateway as a name.
-func planHosts(listed config.MountList, mode config.NetworkMode) (out additions) {
+func planHosts(listed config.MountList, mode config.NetworkMode, node string) (out additions) {
 	const path = "/etc/hosts"
 	if slices.ContainsFunc(listed, func(mount config.Mount) bool { return paths.Within(path, mount.Target) }) {
 		return out
@@ -157,6 +163,8 @@ func planHosts(listed config.MountList, mode config.NetworkMode) (out additions)
 	if mode == config.NetworkHost {
 		own, _ := os.ReadFile(path)
 		hosts = string(own) + "\n" + hosts
+	} else if node != "" { // programs in a Slurm job meet at its node's name
+		hosts += "127.0.0.1 " + node + "\n"
 	}
 	out.mountOwn(backend.Mount{Source: out.generate("hosts", hosts), Target: path, ReadOnly: true, Reason: "localhost and the hostname"})
 	return out
