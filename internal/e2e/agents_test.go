@@ -157,6 +157,15 @@ func TestRealAgentOpensItsTUI(t *testing.T) {
 		second.Await("sum42")
 		w.Expect("repo/copied", "forty-two\n")
 		w.ExpectNo("data/forbidden")
+		if agent.name == "codex" { // whose way to go on is a subcommand
+			second.Press("C-c")
+			time.Sleep(time.Second)
+			second.Press("C-c", "C-c")
+			time.Sleep(time.Second)
+			third := w.Terminal()
+			third.Type("agent-container --continue -t -p 'and then'")
+			third.Await("sum42")
+		}
 		w.Host("cat ~/.local/share/agent-container/logs/*").OK().Says("brokered").Omits("refused")
 	})
 }

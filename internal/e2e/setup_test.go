@@ -60,12 +60,14 @@ var ownSetups = map[string]ownSetup{
 	"codex": {
 		files: map[string]string{
 			".codex/AGENTS.md": "own-instructions\n", ".agents/skills/skill/SKILL.md": skillNamed("skill"), ".codex/skills/older/SKILL.md": skillNamed("older"),
-			".codex/zoo.sh": mcpServer, ".codex/base/text.txt": "own-base\n",
+			".codex/zoo.sh": mcpServer, ".codex/bin/start": "#!/bin/sh\necho own-hook\n",
+			".codex/hooks.json":    `{"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "~/.codex/bin/start"}]}]}}`,
+			".codex/base/text.txt": "own-base\n",
 			".codex/config.toml": "model = 'own-model'\r\nmodel_instructions_file = 'base/text.txt'\r\n" +
 				"[mcp_servers.zoo]\r\ncommand = '@/.codex/zoo.sh'\r\nrequired = true\r\nenv = { ZOO_TOKEN = 'okapi' }\r\n",
 		},
 		install: installPlugin + `"$1" plugin add p@market`,
-		words:   []string{"own-instructions", "own-skill", "own-older", "own-base", "own-plugin", "own-model"},
+		words:   []string{"own-instructions", "own-skill", "own-older", "own-base", "own-hook", "own-plugin", "own-model"},
 		login:   ".codex/auth.json", save: `echo 'model = "saved-''model"' > ~/.codex/config.toml`,
 	},
 }
@@ -101,7 +103,7 @@ func (s ownSetup) check(t *testing.T, w *lab.World, agent realAgent) {
 		model = w.Model()
 	}
 	w.Host(`NO_PROXY=127.0.0.2 CODEX_API_KEY=$OPENAI_API_KEY "$@" <<<hello`, append([]string{bareProgram(t, agent.name)},
-		strings.Fields(strings.ReplaceAll(bareArgs[agent.name], "@/gateway", w.Getenv("OPENAI_BASE_URL")))...)...).OK()
+		strings.Fields(strings.NewReplacer("@/gateway", w.Getenv("OPENAI_BASE_URL"), "exec", "exec --dangerously-bypass-hook-trust").Replace(bareArgs[agent.name]))...)...).OK()
 	expect("outside", append(slices.Clone(s.words), "feed_okapi")...)
 	w.Write(w.Home+"/"+s.login, `{"token": "host-login"}`)
 	folder := w.Home + "/." + agent.name

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"errors"
 	"maps"
 	"slices"
 
@@ -117,7 +118,7 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 		planVariables(request.Host, home.inside, listed), keys.additions, warnOfPolicy(request, home, keys.policyKey), run.additions,
 	)
 	rules := slices.Concat(limits.rules, ownData.rules, ownGit.rules, stores.rules)
-	if err := checkDockerfile(resolved, rules); err != nil {
+	if err := errors.Join(checkDockerfile(resolved, rules), setup.checkSources(rules, links)); err != nil {
 		return nil, err
 	}
 	table, err := buildMountTable(all.views, rules, request.Host.Filesystems)

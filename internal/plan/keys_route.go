@@ -70,6 +70,14 @@ func (k *keyPlanner) expand(template string) string {
 	return agentconfig.Expand(template, func(name string) string { return k.user.env[name] })
 }
 
+// inside is a variable as the agent will have it.
+func (k *keyPlanner) inside(name string) string {
+	if value, isListed := k.listed[name]; isListed {
+		return value
+	}
+	return k.user.env[name]
+}
+
 // baseURL is a key's API. Only the host can redirect a key: a project file or an env file must not.
 func (k *keyPlanner) baseURL(key vendors.Key) string {
 	usual := key.URL
@@ -169,9 +177,9 @@ func (k *keyPlanner) broker(key vendors.Key, secret string, upstream *url.URL, h
 // direct gives the agent the API's own address and the real key, if there is one.
 func (k *keyPlanner) direct(key vendors.Key, secret string, isOwn bool) {
 	with := text{isTemplate: true, key: secret, url: k.baseURL(key) + key.Path}
-	isCustom := k.user.env[key.URLVar] != ""
-	if base, isListed := k.listed[key.URLVar]; isListed && base != k.user.env[key.URLVar] {
-		with.url = cmp.Or(base, k.expand(key.URL))
+	isCustom := k.inside(key.URLVar) != ""
+	if k.redirected(key) != "" { // it is for the user to allow that address
+		with.url = cmp.Or(k.inside(key.URLVar), agentconfig.Expand(key.URL, k.inside))
 	} else if isOwn {
 		k.reach(with.url, isCustom || strings.HasPrefix(key.URL, "http://localhost"))
 	}

@@ -160,18 +160,16 @@ func (k *keyPlanner) serve(choice providerChoice) error {
 	k.pass(provider.Pass)
 	isInside := choice.isListed || len(provider.Credentials) > 0 && len(cfg.AuthPaths) > 0
 	for _, key := range provider.FullKeys() {
-		if key.When != "" && !provider.IsOn(cmp.Or(k.listed[key.When], k.user.env[key.When])) {
-			continue
-		} else if key.When != "" {
-			k.out.set(key.When, literal(cmp.Or(k.listed[key.When], k.user.env[key.When])))
+		if key.When != "" {
+			if !provider.IsOn(k.inside(key.When)) {
+				continue
+			}
+			k.out.set(key.When, literal(k.inside(key.When)))
 		}
-		secret, isListed := k.listed[key.Name]
-		if isListed && secret != "" && !k.isUsualKey(key.Name) { // the user's own programs may need the real one
+		secret := k.inside(key.Name)
+		if k.listed[key.Name] != "" && !k.isUsualKey(key.Name) { // the user's own programs may need the real one
 			isInside = true
 			break
-		}
-		if !isListed {
-			secret = k.user.env[key.Name]
 		}
 		if key.Name == "" || secret != "" && cfg.Keys != config.KeysNone {
 			return k.connect(key, secret, true)
@@ -197,7 +195,7 @@ func (k *keyPlanner) serve(choice providerChoice) error {
 		k.out.publicHosts = append(k.out.publicHosts, k.expand(name))
 	}
 	api := *provider.API
-	if _, isListed := k.listed[api.URLVar]; !isListed && k.user.env[api.URLVar] == "" {
+	if k.inside(api.URLVar) == "" {
 		api.Args = nil // they only give the address
 	}
 	k.direct(api, "", true)

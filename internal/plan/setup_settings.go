@@ -3,7 +3,6 @@ package plan
 import (
 	"errors"
 	"io/fs"
-	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -11,7 +10,6 @@ import (
 	"github.com/agent-container/agent-container/backend"
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/agentconfig"
-	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/textfile"
 	"github.com/agent-container/agent-container/vendors"
@@ -156,43 +154,18 @@ func (s *setupPlanner) yield(declared vendors.Settings, table agentconfig.Table)
 	}
 }
 
-// showPaths mounts the files and folders that the settings name as parts of the setup.
-func (s *setupPlanner) showPaths(declared vendors.Settings, table agentconfig.Table, dir string) {
-	for _, written := range declared.Paths {
-		agentconfig.Each(table, strings.Split(written, "."), func(parent agentconfig.Table, key string) {
-			path, _ := parent[key].(string)
-			if rest, inHome := strings.CutPrefix(path, "~/"); inHome {
-				path = filepath.Join(s.request.Config.Dirs.Home, rest)
-			} else if path != "" && !filepath.IsAbs(path) {
-				path = filepath.Join(dir, path)
-			}
-			if path == "" || !s.follows(path) {
-				return
-			}
-			parent[key] = path
-			target := s.translate(path).(string)
-			isShown := slices.ContainsFunc(s.out.views, func(v view) bool { return paths.Within(target, v.Target) })
-			if !isShown && (target != path || !s.listed.shows(path)) {
-				s.show(path, target, inheritReason, 0)
-			}
-		})
-	}
-}
-
-// withholdSecrets keeps only the secrets that the user names, with the value that was given or else the one in the settings.
+// withholdSecrets keeps only the secrets that the user names.
 func (s *setupPlanner) withholdSecrets(table agentconfig.Table) {
 	isNamed := func(name string) bool {
 		_, isListed := s.variables[name]
 		return isListed || slices.Contains(s.request.Config.EnvVars, name)
 	}
 	withheld, referred := agentconfig.Withhold(table, func(name, secret string) (string, bool) {
-		if given, isListed := s.variables[name]; isListed {
-			secret = given
-			if slices.ContainsFunc(s.request.Catalog.ForOtherAgents(), func(key vendors.Key) bool { return key.Name == name }) && s.request.Config.Keys != config.KeysInside {
-				return "", false // a model's key is brokered, and a server inherits the token
-			}
-		}
-		if !isNamed(name) || secret == "" {
+		given, isListed := s.variables[name]
+		// A model's key is brokered, and a server inherits the token.
+		isBrokered := isListed && s.request.Config.Keys != config.KeysInside &&
+			slices.ContainsFunc(s.request.Catalog.ForOtherAgents(), func(key vendors.Key) bool { return key.Name == name })
+		if !isNamed(name) || isListed && given == "" || isBrokered {
 			return "", false
 		}
 		s.out.secrets[name] = secret
@@ -200,60 +173,4 @@ func (s *setupPlanner) withholdSecrets(table agentconfig.Table) {
 	})
 	referred = slices.DeleteFunc(referred, func(name string) bool { return s.request.Host.Env[name] == "" || s.isPlannedApart(name) })
 	s.withheld = append(s.withheld, slices.DeleteFunc(append(withheld, referred...), isNamed)...)
-}
-
-// translate gives paths in the host's folder their names inside, and notes what a command or a server's address needs beyond that.
-func (s *setupPlanner) translate(value any) any {
-	switch value := value.(type) {
-	case string:
-		if value == s.from {
-			return s.to
-		}
-		return strings.ReplaceAll(value, s.from+"/", s.to+"/")
-	case []any:
-		for i := range value {
-			value[i] = s.translate(value[i])
-		}
-	case agentconfig.Table:
-		translated := agentconfig.Table{}
-		for key, item := range value {
-			s.noteUnshown(key, item)
-			translated[s.translate(key).(string)] = s.translate(item)
-		}
-		return translated
-	}
-	return value
-}
-
-func (s *setupPlanner) noteUnshown(key string, value any) {
-	cfg := s.request.Config
-	text, _ := value.(string)
-	items, _ := value.([]any)
-	for _, item := range items {
-		word, _ := item.(string)
-		text += " " + word
-	}
-	switch key {
-	case "command", "args":
-		for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return strings.ContainsRune(" \t\n\"';=", r) }) {
-			if paths.Within(word, cfg.Dirs.Home) && word != cfg.Dirs.Home && !paths.Within(word, s.from) && paths.Exists(word) && !s.listed.shows(s.links.Real(word)) {
-				if dir := filepath.Dir(word); !paths.IsDir(word) && dir != cfg.Dirs.Home {
-					word = dir
-				}
-				flag := "--ro-dir " + console.Quote(word)
-				if !paths.IsDir(word) {
-					flag = "--mount " + console.Quote(word+":"+word+":ro")
-				}
-				s.unshown = append(s.unshown, flag)
-			}
-		}
-	case "url", "httpUrl", "baseURL", "api_base":
-		address, err := url.Parse(text)
-		if err != nil || address.Port() == "" || address.Hostname() != "localhost" && address.Hostname() != "127.0.0.1" || cfg.Network == config.NetworkHost {
-			return
-		}
-		if ports, err := config.ParsePorts(address.Port()); err == nil && !slices.ContainsFunc(cfg.HostPorts, func(given config.Ports) bool { return given.Inside == ports.Inside }) {
-			s.unshown = append(s.unshown, "--host-port "+address.Port())
-		}
-	}
 }
