@@ -1,5 +1,7 @@
 package skills
 
+import "strings"
+
 // BundledName is the skill that every agent gets.
 const BundledName = "agent-container"
 
@@ -8,7 +10,11 @@ type Remedy struct{ Need, How string }
 
 // Bundled returns its Manifest, given the description of this run's sandbox and the ways to lift its limits.
 func Bundled(sandbox string, remedies []Remedy) string {
-	text := `---
+	var rows strings.Builder
+	for _, remedy := range remedies {
+		rows.WriteString("| " + remedy.Need + " | " + remedy.How + " |\n")
+	}
+	return `---
 name: ` + BundledName + `
 description: Explains the sandbox you run in. Use it when a path is missing or read-only, git refuses a write, a host is blocked, or a tool is not installed.
 ---
@@ -26,9 +32,5 @@ and you try again with no restart. For "next run", they start again with that fl
 
 | need | what to ask for |
 |---|---|
-`
-	for _, remedy := range remedies {
-		text += "| " + remedy.Need + " | " + remedy.How + " |\n"
-	}
-	return text
+` + rows.String()
 }
