@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/agent-container/agent-container/docs"
+	"github.com/agent-container/agent-container/internal/host"
 	"github.com/agent-container/agent-container/internal/lab"
 	"github.com/agent-container/agent-container/internal/lab/fakemodel"
 )
@@ -90,7 +91,8 @@ func setUpRecipe(t *testing.T, w *lab.World, recipe string) (words []string) {
 	w.Run("prepare", "claude").OK()
 	w.Write(projectFile, "agent = 'claude'\n")
 	w.Repo()
-	words = []string{"/home/you", w.Home}
+	words = []string{"/home/you", w.Home, "login1", host.Node()}
+	t.Cleanup(func() { w.Run("stop") })
 	if strings.Contains(recipe, "npm install") {
 		withPackages(w)
 		w.Setenv("AGENT_CONTAINER_IMAGE=" + lab.Image(w.TB, "base", "node"))
@@ -115,15 +117,33 @@ func setUpRecipe(t *testing.T, w *lab.World, recipe string) (words []string) {
 
 func followRecipe(t *testing.T, w *lab.World, recipe string) {
 	commands, outputs := transcript(strings.NewReplacer(setUpRecipe(t, w, recipe)...).Replace(recipe))
-	const between = "--- next command ---\n"
-	result := w.Host("exec 2>&1\n" + strings.Join(commands, "printf %s '"+between+"'\n")).OK()
-	got := strings.Split(result.Stdout, between)
-	if len(commands) == 0 || len(got) != len(commands) {
-		t.Fatalf("%d commands were found: %s", len(commands), result)
+	if len(commands) == 0 {
+		t.Fatal("the recipe has no commands")
 	}
+	exports := "exec 2>&1\n"
 	for i, command := range commands {
-		if !shownOutput(outputs[i]).MatchString(got[i]) {
-			t.Errorf("$ %s%s\nbut the page shows\n%s", command, got[i], outputs[i])
+		var got string
+		switch {
+		case strings.HasPrefix(command, "export "):
+			exports += command
+		case strings.HasPrefix(command, "agent-container attach "):
+			got = attachAndLeave(w, command)
+		default:
+			got = w.Host("set -o pipefail; " + exports + command).OK().Stdout
+		}
+		if !shownOutput(outputs[i]).MatchString(got) {
+			t.Errorf("$ %s%s\nbut the page shows\n%s", command, got, outputs[i])
 		}
 	}
+}
+
+// attachAndLeave waits for the agent's screen, presses Ctrl-\, and returns the screen up to the shell's next prompt.
+func attachAndLeave(w *lab.World, command string) string {
+	terminal := w.Terminal()
+	terminal.Type(strings.TrimSpace(command) + "; echo left$?")
+	terminal.Await(realAgents[0].trust)
+	terminal.Press(`C-\`)
+	terminal.Await("left0")
+	screen, _, _ := strings.Cut(terminal.Screen(), "left0")
+	return screen
 }
