@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pelletier/go-toml/v2"
+
 	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/textfile"
@@ -29,10 +31,10 @@ type Catalog []*Vendor
 func Load(configDir string) (Catalog, error) {
 	userDir := filepath.Join(configDir, "vendors")
 	byName := map[string]*Vendor{}
-	for _, folders := range []fs.FS{builtIn, os.DirFS(userDir)} {
+	for i, folders := range []fs.FS{builtIn, os.DirFS(userDir)} {
 		manifests, _ := fs.Glob(folders, "*/"+manifest)
 		for _, name := range manifests {
-			vendor, err := load(folders, path.Dir(name))
+			vendor, err := load(folders, path.Dir(name), i == 0)
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", filepath.Join(userDir, name), err)
 			}
@@ -42,7 +44,7 @@ func Load(configDir string) (Catalog, error) {
 	return slices.SortedFunc(maps.Values(byName), func(a, b *Vendor) int { return strings.Compare(a.Name, b.Name) }), nil
 }
 
-func load(folders fs.FS, folder string) (*Vendor, error) {
+func load(folders fs.FS, folder string, isBuiltIn bool) (*Vendor, error) {
 	read := func(name string) (string, error) {
 		file, err := folders.Open(path.Join(folder, name))
 		if err != nil {
@@ -56,6 +58,9 @@ func load(folders fs.FS, folder string) (*Vendor, error) {
 		return nil, err
 	}
 	vendor := &Vendor{Name: strings.ToLower(folder), Title: folder, Env: map[string]string{}}
+	if isBuiltIn { // a test checks these, which spares every start the time
+		return vendor, toml.Unmarshal([]byte(text), vendor)
+	}
 	if err := textfile.DecodeTOML(text, vendor); err != nil {
 		return nil, err
 	}

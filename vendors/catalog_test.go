@@ -3,6 +3,7 @@ package vendors
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 )
@@ -13,6 +14,9 @@ func TestBuiltInVendorsAreComplete(t *testing.T) {
 		t.Fatalf("got %s: %v", names, err)
 	}
 	for _, v := range catalog {
+		if checked, err := load(builtIn, v.Name, false); err != nil || !reflect.DeepEqual(checked, v) {
+			t.Errorf("%s does not pass as a user's own folder: %v", v.Name, err)
+		}
 		if v.Skills == "" || v.Instructions == "" || v.Login.File == "" || len(v.Hosts) == 0 || len(v.Keys) == 0 || len(v.Events) == 0 || len(v.Protect) == 0 ||
 			!v.Modes.TUI.TakesPrompt() || !v.Modes.Headless.TakesPrompt() || !v.Modes.Stream.TakesPrompt() {
 			t.Errorf("%s is incomplete: %+v", v.Name, v)
