@@ -137,7 +137,7 @@ func jobsGetSignals(w *lab.World) {
 	w.Write("job", `#!/bin/bash
 trap 'echo shell USR1' USR1
 trap 'echo shell USR2' USR2
-trap 'sleep 6; echo saved; exit' TERM
+trap 'sleep 6 && basename /saved; exit' TERM
 srun bash -c 'trap "echo step USR1" USR1; trap "echo step USR2" USR2; echo ready; while :; do sleep 0.1; done' &
 while :; do sleep 0.1; done 2>/dev/null
 `)
@@ -145,7 +145,7 @@ while :; do sleep 0.1; done 2>/dev/null
 scancel -s USR2 $id; await 'grep -q "step USR2" out'
 scancel -b -s USR1 $id; await 'grep -q "shell USR1" out'
 scancel $id; await '[ -z "$(squeue -h)" ]'
-squeue -h -t all -o %T; cat out`, "--image", "host").OK().Says("CANCELLED\n", "CANCELLED AT", "saved").Omits("shell USR2", "step USR1")
+squeue -h -t all -o %T; cat out`).OK().Says("CANCELLED\n", "CANCELLED AT", "saved").Omits("shell USR2", "step USR1")
 }
 
 func jobsOutliveTheirRun(w *lab.World) {

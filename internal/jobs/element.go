@@ -165,11 +165,10 @@ func (e *Element) Leave() string {
 	return string(said)
 }
 
-// IsNews reports whether no other job of the ledger has reported one of the messages, apart from its own id and the details after it.
+// IsNews reports whether no other job of the ledger has reported one of the messages, each with its own record's id.
 func (e *Element) IsNews(record string, report []string) (isNews bool) {
 	for _, message := range report {
-		gist, _, _ := strings.Cut(message, record)
-		err := os.Symlink(record, filepath.Join(string(e.Ledger), "told-"+paths.Digest(gist)))
+		err := os.Symlink(record, filepath.Join(string(e.Ledger), "told-"+paths.Digest(strings.ReplaceAll(message, record, ""))))
 		isNews = isNews || !errors.Is(err, os.ErrExist)
 	}
 	return isNews

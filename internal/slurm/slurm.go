@@ -102,7 +102,7 @@ func (c Client) Call(ctx context.Context, input string, argv ...string) (Result,
 			!startsAny(variable, "SBATCH_ACCOUNT=", "SBATCH_QOS=", "SBATCH_RESERVATION=", "SBATCH_CONSTRAINT=", "SBATCH_WCKEY=")
 	}), "SLURM_BITSTR_LEN=0") // or a long list of an array's indexes is cut short
 	var out, said strings.Builder
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &out, &said, time.Second
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = "/", &out, &said, time.Second // ours may be the agent's to change
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C is the agent's
 	err := cmd.Run()
 	result := Result{Out: out.String(), Err: said.String()}

@@ -3,6 +3,7 @@ package slurmcli
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -188,7 +189,7 @@ func (c command) runTasks(cmds []*exec.Cmd, given options, r jobs.Resources, nod
 	for rank, cmd := range cmds {
 		if err := cmd.Start(); err != nil {
 			codes[rank] = 2
-			fmt.Fprintf(cmd.Stderr, "slurmstepd: error: execve(): %s: %v\n", cmd.Args[0], err)
+			fmt.Fprintf(cmd.Stderr, "slurmstepd: error: execve(): %s: %v\n", cmd.Args[0], cmp.Or(errors.Unwrap(err), err))
 			continue
 		}
 		_ = os.WriteFile(taskPath(cmd.Process.Pid), nil, 0o600)
