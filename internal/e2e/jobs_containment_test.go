@@ -74,7 +74,7 @@ printf '#!/bin/sh\necho rewritten\n' > job`, flags...).OK().Prints("16\n7\n3\n")
 
 func capsHold(w *lab.World) {
 	w.Setenv("SBATCH_EXCLUSIVE=1", "SBATCH_ARRAY_INX=1-50") // the user's own, which would multiply every job
-	refusals := inside(w, `unset SBATCH_TIMELIMIT; refuse() { sbatch -H "$@" --wrap true 2>&1 && echo ACCEPTED "$@"; }
+	refusals := inside(w, `unset SBATCH_TIMELIMIT; refuse() { sbatch -H "$@" --wrap true 2>&1 && echo ACCEPTED "$@" || true; }
 refuse -a 0-9 -t 1; refuse -a 1-2 -c 2 -t 31; refuse --exclusive -t 61; refuse --mem=0 -t 61; refuse -n 3; refuse -t 0; refuse -G 1 -t 1; refuse -p short -t 1
 sbatch -H -t 60 -c 2 --wrap true; squeue -h -o '%C for %l'; refuse -t 1`, "--max-jobs", "5", "--max-cpu-hours", "2").OK().Omits("ACCEPTED")
 	refusals.Says("10 job(s), and the run has 5 left of its cap of 5", "--max-jobs", "2.07 CPU hour(s)", "2.03 CPU hour(s)", "3 CPU hour(s)", "--max-cpu-hours", "no time limit",

@@ -104,14 +104,12 @@ sbatch -t 5 -d afterok:$id -a 1-2 -o 'part-%a.out' --wrap 'echo $(($(cat first.o
 func snakemakeRunsUnchanged(w *lab.World) {
 	lab.Need(w.TB, lab.Have("snakemake"), "Snakemake")
 	w.Write("Snakefile", `rule all:
-    input: "sum"
+    input: "1.part", "2.part"
+    shell: "cat {input} > sum"
 rule part:
-    output: "part"
+    output: "{n}.part"
     shell: "echo $SLURM_JOB_PARTITION > {output}"
-rule sum:
-    input: "part"
-    output: "sum"
-    shell: "cat {input} {input} > {output}"
+localrules: all
 `)
 	w.Run("exec", "--sbatch", "--image", "host", "--", "snakemake", "--slurm", "--jobs", "2", "--default-resources", "slurm_account=lab", "runtime=5").OK().Says("submitted 2 Slurm job(s)")
 	w.Expect("sum", "debug\ndebug\n")

@@ -124,6 +124,8 @@ func SettleJobs(ctx context.Context, store runs.Store, programs host.Programs) {
 
 // StopJobs cancels a run if it is a job that an agent submitted, and all the jobs that draw on its caps. It returns how many those were.
 func StopJobs(ctx context.Context, programs host.Programs, record *runs.Run) (int, error) {
-	defer jobs.Settle(ctx, runs.Store{Dir: filepath.Dir(record.Dir)}, programs)
+	store := runs.Store{Dir: filepath.Dir(record.Dir)}
+	jobs.Settle(ctx, store, programs)
+	defer jobs.Settle(ctx, store, programs)
 	return jobs.Stop(ctx, record, programs)
 }
