@@ -150,10 +150,15 @@ func (s *Server) Report(ctx context.Context) []string {
 		}
 	}
 	var counts []string
+	forgotten := b.Spent.Jobs
 	for state, count := range states {
+		forgotten -= count
 		counts = append(counts, fmt.Sprint(count, " ", strings.ToLower(strings.ReplaceAll(state, "_", " "))))
 	}
-	if slices.Sort(counts); len(counts) > 0 {
+	if slices.Sort(counts); forgotten > 0 && listed.Code == 0 {
+		counts = append(counts, fmt.Sprint(forgotten, " ended earlier"))
+	}
+	if len(counts) > 0 {
 		line += ": " + strings.Join(counts, ", ")
 	}
 	if goOn {

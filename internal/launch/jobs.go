@@ -15,6 +15,7 @@ import (
 	"github.com/agent-container/agent-container/internal/jobs"
 	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/prepare"
+	"github.com/agent-container/agent-container/internal/relay"
 	"github.com/agent-container/agent-container/internal/runs"
 	"github.com/agent-container/agent-container/internal/sandbox"
 	"github.com/agent-container/agent-container/internal/slurm"
@@ -31,8 +32,10 @@ func (e *execution) serveJobs(ctx context.Context, p *plan.Plan, attached *sandb
 		return func() []string { return nil }
 	}
 	approved := e.ready.Approved
+	// A relay ends with the job that it was made for.
+	programs := approved.Programs().With(approved.Carried()).With(map[string]string{relay.Variable: ""})
 	options := jobs.Options{
-		Slurm:  slurm.Client{Programs: approved.Programs().With(approved.Carried())},
+		Slurm:  slurm.Client{Programs: programs},
 		Ledger: jobs.LedgerOf(runs.In(approved.Config().DataDir), string(e.record.Workspace), e.record.ID),
 		Caps:   capsOf(approved.Config()), Partitions: approved.Config().Partitions,
 		Spec:  jobSpec(e.ready.Spec),
@@ -88,10 +91,13 @@ func SubmittedJob(ctx context.Context, ledger jobs.Ledger, entry string, facts h
 	if err == nil {
 		err = element.CountRestart(ctx, capsOf(ready.Approved.Config()))
 	}
-	if err != nil {
-		fail(record, err)
-	} else {
+	if err == nil {
 		err = Run(ctx, ready, record, nil)
+	} else {
+		fail(record, err)
+	}
+	if err != nil && ctx.Err() == nil { // the job has no output file to say so
+		_ = record.End(runs.Failed, []string{"the sandbox of a submitted job failed: " + err.Error()})
 	}
 
 	report, _ := record.Report()

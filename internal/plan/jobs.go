@@ -42,11 +42,8 @@ func planJobs(request Request) (out additions) {
 	for _, name := range wire.SlurmCommands {
 		out.generate("bin/"+name, script)
 	}
-	if out.listeners == nil {
-		out.searchFirst("PATH", insideFiles+"/bin")
-		return out
-	}
-	return combine(out, ownProgramsFirst())
+	out.searchFirst("PATH", insideFiles+"/bin")
+	return out
 }
 
 func hasSlurm(env map[string]string) bool {

@@ -103,7 +103,7 @@ func (c Client) Call(ctx context.Context, input string, argv ...string) (Result,
 	}), "SLURM_BITSTR_LEN=0") // or a long list of an array's indexes is cut short
 	var out, said strings.Builder
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = "/", &out, &said, time.Second // ours may be the agent's to change
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C is the agent's
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}                          // Ctrl-C is the agent's
 	err := cmd.Run()
 	result := Result{Out: out.String(), Err: said.String()}
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {

@@ -25,8 +25,9 @@ func (c command) scancel(args []string) error {
 	if name, isGiven := given.lookup("jobname"); isGiven {
 		given = append(given, option{"name", name})
 	}
-	request, invalid := jobs.Request{Verb: jobs.Cancel}, ""
-	if request.Refs, invalid = parseRefs(words...); strings.Contains(invalid, ".") {
+	refs, invalid := parseRefs(words...)
+	request := jobs.Request{Verb: jobs.Cancel, Refs: refs}
+	if strings.Contains(invalid, ".") {
 		return notServed("cancelling the single step " + invalid)
 	} else if invalid != "" {
 		return slurmError("Invalid job id %s", invalid)

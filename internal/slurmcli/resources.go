@@ -25,10 +25,10 @@ const (
 		ntasks-per-socket= O|overcommit power= priority= profile= propagate? reboot sockets-per-node= spread-job switches= thread-spec= tres-per-task= uid= x11?`
 )
 
-// invalidOption is a value that cannot be read.
-type invalidOption string
+// invalidError is a value that cannot be read.
+type invalidError string
 
-func (name invalidOption) Error() string { return "Invalid --" + string(name) + " specification" }
+func (name invalidError) Error() string { return "Invalid --" + string(name) + " specification" }
 
 // resourcesOf turns options into all that Slurm will hear of them.
 func resourcesOf(given options) (jobs.Resources, error) {
@@ -96,10 +96,10 @@ func addResource(r *jobs.Resources, o option) (err error) {
 	case "signal":
 		r.Warning, r.WarningSeconds, err = parseWarning(o.value)
 	case "open-mode":
-		ok = o.value != "" && strings.Contains("aAtT", o.value[:1])
+		ok = strings.IndexAny(o.value, "aAtT") == 0
 	}
 	if !ok {
-		return invalidOption(o.name)
+		return invalidError(o.name)
 	}
 	return err
 }
@@ -137,7 +137,7 @@ func addGPUs(r *jobs.Resources, o option) error {
 	}
 	switch {
 	case len(parts) > 1 || o.value == "":
-		return invalidOption(o.name)
+		return invalidError(o.name)
 	case len(parts) == 1 && r.GPUType != "" && r.GPUType != parts[0]:
 		return errors.New("GPUs of several types are not available in the sandbox; ask for one")
 	case len(parts) == 1:
@@ -186,7 +186,7 @@ func parseWarning(text string) (warning jobs.Signal, seconds int, err error) {
 	if !hasTime {
 		seconds = 60
 	} else if !isNumber {
-		return warning, 0, invalidOption("signal")
+		return warning, 0, invalidError("signal")
 	}
 	warning.Name, err = servedSignal(name)
 	return warning, seconds, err

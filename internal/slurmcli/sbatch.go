@@ -10,11 +10,8 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -67,7 +64,7 @@ type script struct {
 
 func (c command) sbatch(args []string) error {
 	job, given, err := c.readBatch(args)
-	if invalid, is := errors.AsType[invalidOption](err); is {
+	if invalid, is := errors.AsType[invalidError](err); is {
 		return exitError{code: sbatchSyntax.badUsage, text: c.complaint(invalid.Error())}
 	} else if err != nil {
 		return err
@@ -174,42 +171,4 @@ func encode(value any) []byte {
 	var encoded bytes.Buffer
 	_ = gob.NewEncoder(&encoded).Encode(value) // strings and numbers cannot fail
 	return encoded.Bytes()
-}
-
-// await returns once a job has left the queue, with its highest exit code as an error. Meanwhile it calls each with the job's state.
-func (c command) await(id int, each func(state string)) error {
-	refs := []jobs.Ref{{ID: id}}
-	for ; ; time.Sleep(200 * time.Millisecond) {
-		listed, err := c.ask(jobs.Request{Verb: jobs.Queue})
-		if _, isSlurms := errors.AsType[exitError](err); isSlurms { // the controller is often busy for a while
-			continue
-		} else if err != nil {
-			return err
-		}
-		live := slices.DeleteFunc(pick(listed.Rows, refs), func(row jobs.Row) bool { return jobs.HasEnded(row["T"]) })
-		if len(live) == 0 {
-			break
-		}
-		each(live[0]["T"])
-	}
-	var endings [][]string
-	if shown, err := c.ask(jobs.Request{Verb: jobs.Show, Refs: refs}); err == nil {
-		endings = regexp.MustCompile(`(?s)\n +JobState=(\w+).*? ExitCode=(\d+)`).FindAllStringSubmatch(shown.Out, -1)
-	} else if counted, err := c.ask(jobs.Request{Verb: jobs.Accounting, Refs: refs}); err == nil {
-		for _, row := range counted.Rows {
-			code, _, _ := strings.Cut(row["ExitCode"], ":")
-			endings = append(endings, []string{"", row["State"], code})
-		}
-	}
-	if len(endings) == 0 {
-		return fmt.Errorf("job %d has left the queue, and Slurm no longer knows how it ended", id)
-	}
-	highest := 0
-	for _, ending := range endings {
-		code, _ := strconv.Atoi(ending[2])
-		if highest = max(highest, code); ending[1] != "COMPLETED" {
-			highest = max(highest, 1)
-		}
-	}
-	return exitError{code: highest}
 }
