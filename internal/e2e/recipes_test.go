@@ -120,16 +120,16 @@ func followRecipe(t *testing.T, w *lab.World, recipe string) {
 	if len(commands) == 0 {
 		t.Fatal("the recipe has no commands")
 	}
-	exports := "exec 2>&1\n"
+	prelude := []string{"set -o pipefail; exec 2>&1\n"}
 	for i, command := range commands {
 		var got string
 		switch {
 		case strings.HasPrefix(command, "export "):
-			exports += command
+			prelude = append(prelude, command)
 		case strings.HasPrefix(command, "agent-container attach "):
 			got = attachAndLeave(w, command)
 		default:
-			got = w.Host("set -o pipefail; " + exports + command).OK().Stdout
+			got = w.Host(strings.Join(prelude, "") + command).OK().Stdout
 		}
 		if !shownOutput(outputs[i]).MatchString(got) {
 			t.Errorf("$ %s%s\nbut the page shows\n%s", command, got, outputs[i])
