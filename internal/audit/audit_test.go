@@ -118,6 +118,7 @@ func TestEndInEitherProcess(t *testing.T) {
 	scenarios := map[string]scenario{
 		"everyday work":      {secrets, "echo 2 > file; git commit -qam x; git remote add up https://example.org/u; git init -q other", "", "git config remote.up.url"},
 		"auto-run file":      {"", "echo x > .envrc", ".envrc", "test -e .envrc"},
+		"start-up task":      {"mkdir -p .run .idea/runConfigurations", "touch .run/a.run.xml .idea/runConfigurations/a.xml paper.run.xml", ".idea/runConfigurations .run/a.run.xml", "true"},
 		"hook":               {secrets, "echo x >> .git/hooks/pre-push", ".git/hooks/pre-push", "test ! -e .git/hooks/pre-push"},
 		"setting added":      {secrets + keep, "git config core.fsmonitor x", ".git/config", same},
 		"config overwritten": {"git remote add origin git@example.org:a/b.git" + keep, `printf '[core]\npager=x\n' > .git/config`, ".git/config", same},

@@ -22,7 +22,7 @@ var tools = map[string]string{
 	"dev containers": ".devcontainer .devcontainer.json",
 	"Cursor":         ".cursor/mcp.json .cursor/hooks.json",
 	"Zed":            ".zed",
-	"JetBrains":      ".idea/workspace.xml .idea/startup.xml .idea/watcherTasks.xml",
+	"JetBrains":      ".idea/workspace.xml .idea/startup.xml .idea/watcherTasks.xml .idea/runConfigurations .run/*.run.xml *.ipr *.iws",
 	"Emacs":          ".dir-locals.el .dir-locals-2.el",
 	"Vim and Neovim": ".exrc _exrc .vimrc _vimrc .gvimrc _gvimrc .nvimrc .nvim.lua .lazy.lua",
 }
