@@ -17,14 +17,12 @@ type gitConfig interface {
 	Paths(text string) ([]hostgit.Setting, error)
 }
 
-// readSettings returns the configuration of a repository. Git ignores that of a damaged one, and an agent
-// can damage one by deleting HEAD and repair it later. So the file is then read by itself, with what it includes.
-func readSettings(repo repository, git gitConfig) ([]hostgit.Setting, error) {
-	settings, err := git.Settings(repo.gitDir, repo.common)
-	own := filepath.Join(repo.common, "config")
-	if err != nil || firstOwn(settings, repo.common) >= 0 ||
-		!containsAny(repo.configText, "hookspath", "fsmonitor", "[include") {
-		return settings, err
+// withIgnoredConfig adds to the applied settings those of a damaged repository, which git ignores. An agent can
+// damage one by deleting HEAD and repair it later. So the file is then read by itself, with what it includes.
+func withIgnoredConfig(repo repository, git gitConfig) ([]hostgit.Setting, error) {
+	settings, own := slices.Clip(repo.applied), filepath.Join(repo.common, "config")
+	if firstOwn(settings, repo.common) >= 0 || !containsAny(repo.configText, "hookspath", "fsmonitor", "[include") {
+		return settings, nil
 	}
 	const maxFiles = 20 // includes may form a cycle
 	files := []string{own}

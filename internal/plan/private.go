@@ -71,11 +71,13 @@ func (g *gitPlanner) plan(repos repositories) (privateGit, error) {
 			}
 			continue
 		}
-		settings, err := g.git.Settings(repo.gitDir, common)
-		if err != nil {
-			return g.out, err
+		if repo.applied == nil {
+			var err error
+			if repo.applied, err = g.git.Settings(repo.gitDir, common); err != nil {
+				return g.out, err
+			}
 		}
-		if g.showPrivate(repo, made, settings) {
+		if g.showPrivate(repo, made, repo.applied) {
 			own = append(own, common)
 		} else if err := g.showReadOnly(repo, made); err != nil {
 			return g.out, err

@@ -27,7 +27,8 @@ type repository struct {
 	needsMounts []string
 	// configured is set if the agent could change files that the configuration names. Only then is it read.
 	configured bool
-	settings   []hostgit.Setting
+	// settings may go beyond what git applies, which is in applied if git was asked.
+	settings, applied []hostgit.Setting
 	// configText is the config file in common.
 	configText string
 }
@@ -38,6 +39,16 @@ func (r repository) dotGit() string { return filepath.Join(r.top, ".git") }
 func (r repositories) dotGits() (all []string) {
 	for _, repo := range r.all {
 		all = append(all, repo.dotGit(), repo.common)
+	}
+	return all
+}
+
+// commons lists the git directories that the run shows.
+func (r repositories) commons() (all []string) {
+	for _, repo := range r.all {
+		if repo.mode != "" {
+			all = append(all, repo.common)
+		}
 	}
 	return all
 }
@@ -199,7 +210,9 @@ func (s *repositorySearch) inspect(top string, from origin) (repository, error) 
 	case from.nested && !containsAny(repo.configText, "hookspath", "fsmonitor", "[include", "worktreeconfig"): // there may be hundreds
 		repo.settings, err = s.usersSettings()
 	default:
-		repo.settings, err = readSettings(repo, s.git)
+		if repo.applied, err = s.git.Settings(repo.gitDir, repo.common); err == nil {
+			repo.settings, err = withIgnoredConfig(repo, s.git)
+		}
 	}
 	return repo, err
 }
