@@ -49,6 +49,10 @@ type Rules struct {
 	Watches []Watch
 	// Unchecked are the directories that the agent can write to, and that no scan covers, such as its home.
 	Unchecked []string
+	// Repositories are the git directories of the plan, also those outside the scan.
+	Repositories []string
+	// Approvals is where a project file that changes is put on record. It may be empty.
+	Approvals string
 	// OnNetwork is set if a scanned directory is on a file server.
 	OnNetwork bool
 }
@@ -74,6 +78,8 @@ type snapshot struct {
 	Metadata map[string]metadataFile
 	// Indexes has the stamp of the index in each.
 	Indexes map[string]int64
+	// DotGitLinks has the target of each scanned directory's .git, if that is a link, which no mount can protect.
+	DotGitLinks map[string]string
 	// Suffix marks the names that this audit sets aside, so that a second End finds the work of the first.
 	Suffix string
 }
@@ -99,6 +105,7 @@ func Begin(rules Rules, walk *scan.Scan, programs host.Programs) (*Audit, error)
 		}
 	}
 	a.recordGitDirs(gitDirs)
+	a.recordDotGitLinks()
 	return a, nil
 }
 
@@ -142,6 +149,7 @@ func (a *Audit) End() Report {
 		}
 	}
 	c.checkGit(a.walk.Repositories())
+	c.restoreDotGitLinks()
 	if len(c.Failed) == 0 { // else a config may still be in place
 		c.checkIndexes()
 	}
@@ -156,5 +164,6 @@ func (a *Audit) End() Report {
 			}
 		}
 	}
+	c.noteProjectFiles()
 	return c.sorted()
 }

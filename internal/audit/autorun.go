@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/autorun"
 	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/paths"
@@ -57,6 +58,14 @@ func (c *check) checkFiles(dir *scan.Dir) {
 				report(link)
 			}
 			delete(linked, name)
+		}
+	}
+}
+
+func (c *check) noteProjectFiles() {
+	for _, path := range c.Changed {
+		if c.Approvals != "" && strings.EqualFold(filepath.Base(path), config.ProjectFileName) {
+			_ = config.NoteWrittenInRun(c.Approvals, filepath.Join(filepath.Dir(path), config.ProjectFileName)) // the report names it in any case
 		}
 	}
 }

@@ -1,13 +1,18 @@
 package audit
 
 import (
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/textfile"
 )
@@ -56,7 +61,7 @@ func (c *check) checkPointer(dotGit string) {
 	if !c.isNew(dotGit) && len(to.newLinks) == 0 && (!c.isNew(to.path) || c.checked[to.path] || c.GitDirs[to.path] != 0) {
 		return
 	}
-	if found.mode&fs.ModeIrregular != 0 || !to.steady || !c.belongsTo(to.path, dotGit) {
+	if found.mode&fs.ModeIrregular != 0 || !to.steady || !c.belongsTo(to.path, dotGit) || c.isStale(to.path, dotGit) {
 		c.setAside(dotGit)
 	}
 }
@@ -70,6 +75,50 @@ func (c *check) belongsTo(gitDir, dotGit string) bool {
 	}
 	text, _ := textfile.ReadIn(gitDir, "config", textfile.MiB)
 	return config.PathInFile(gitDir, "gitdir", "") == dotGit || config.RealFrom(gitDir, worktreeIn(text)) == filepath.Dir(dotGit)
+}
+
+// isStale reports whether a foreign repository named this work tree before the run, as when the user had removed
+// it without telling git. The .git that has appeared would bring that repository into a later run.
+func (c *check) isStale(gitDir, dotGit string) bool {
+	const clockSkew = time.Minute
+	scanned, _ := innermost(c.scanned, dotGit)
+	if scanned == nil || c.checked[gitDir] || paths.WithinAny(gitDir, c.Repositories) {
+		return false
+	}
+	record, err := os.Stat(gitDir + "/gitdir")
+	if err != nil {
+		record, err = os.Stat(gitDir + "/config")
+	}
+	return err == nil && record.ModTime().Before(scanned.Before.Started.Add(-clockSkew))
+}
+
+func (a *Audit) recordDotGitLinks() {
+	a.DotGitLinks = map[string]string{}
+	for _, dir := range a.walk.Dirs {
+		if entry, _ := dir.Before.Finder()(".git"); entry.Mode == changes.LinkMode {
+			a.DotGitLinks[dir.Path], _ = os.Readlink(filepath.Join(dir.Path, ".git"))
+		}
+	}
+}
+
+// restoreDotGitLinks puts back those that are gone, since a later run would then get the repository around the directory.
+func (c *check) restoreDotGitLinks() {
+	for root, target := range c.DotGitLinks {
+		dotGit, cursor := filepath.Join(root, ".git"), c.cursors[root]
+		if cursor == nil || c.exists(dotGit) {
+			continue
+		}
+		dir, err := cursor.Dir(".")
+		if err == nil {
+			err = unix.Symlinkat(target, dir, ".git")
+		}
+		if err != nil {
+			c.fail(dotGit, fmt.Errorf("this link was removed, and cannot be put back: %w", err))
+			continue
+		}
+		c.Restored = append(c.Restored, dotGit)
+		c.checkPointer(dotGit) // what it leads to may have been replaced too
+	}
 }
 
 // isWritable errs on the side of yes.

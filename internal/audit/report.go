@@ -12,6 +12,7 @@ import (
 type Report struct {
 	Changed  []string // auto-run files, left in place
 	SetAside []string // git metadata, by its new name
+	Restored []string // links named .git
 	Shadows  []string // programs that hid a host command, by their new names
 	// Programs are the names of those that are new or changed in an environment, by directory.
 	Programs map[string][]string
@@ -20,7 +21,7 @@ type Report struct {
 }
 
 func (r Report) sorted() Report {
-	for _, names := range []*[]string{&r.Changed, &r.SetAside, &r.Shadows, &r.Missing} {
+	for _, names := range []*[]string{&r.Changed, &r.SetAside, &r.Restored, &r.Shadows, &r.Missing} {
 		*names = slices.Compact(slices.Sorted(slices.Values(*names)))
 	}
 	r.SetAside = slices.DeleteFunc(r.SetAside, func(path string) bool { return slices.Contains(r.Shadows, path) })
@@ -36,6 +37,7 @@ func (r Report) Messages() (messages []string) {
 	}
 	list(r.Changed, "these files run on the host unasked, and were created or changed during the run; read them first:")
 	list(r.SetAside, "git metadata that could run commands appeared or changed, and was set aside; rename it back if it is yours:")
+	list(r.Restored, "these links to a repository were removed during the run, and are back; remove one again if you meant to:")
 	list(r.Shadows, "these programs would run in place of the host's commands, and were set aside; rename one back if you want it:")
 	if len(r.Programs) > 0 {
 		messages = append(messages, "new or changed programs, which run when you use the environment: "+r.programsLine())
