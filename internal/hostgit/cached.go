@@ -39,7 +39,7 @@ var keptKeys = []string{"core.hookspath", "core.fsmonitor", "core.worktree", "co
 func (g Git) recall(key string, files []string, ask func() ([]Setting, error)) ([]Setting, error) {
 	program, _ := g.Programs.Find("git")
 	files = append(files, program)
-	path := filepath.Join(g.CacheDir, "git-"+paths.Digest(program, key, fmt.Sprint(keptKeys, sharedKeys)))
+	path := filepath.Join(g.CacheDir, "git-"+paths.Digest(program, key, fmt.Sprint(keptKeys, sharedKeys, unsharedKeys)))
 	var m cachedAnswer
 	if content, err := os.ReadFile(path); g.CacheDir != "" && err == nil && json.Unmarshal(content, &m) == nil &&
 		!slices.ContainsFunc(slices.Collect(maps.Keys(m.Stamps)), func(file string) bool { return stamp(file) != m.Stamps[file] }) {

@@ -96,6 +96,12 @@ func (g Git) Head(gitDir string) (string, error) {
 	return strings.TrimSpace(output), err
 }
 
+// Branch returns the ref that HEAD names, or "" if it is detached.
+func (g Git) Branch(gitDir string) string {
+	output, _ := g.run(invocation{gitDir: gitDir}, "symbolic-ref", "--quiet", "HEAD")
+	return strings.TrimSpace(output)
+}
+
 // ErrTimeout means that git gave no answer, which is not the same as an empty one.
 var ErrTimeout = errors.New("git on this host did not answer")
 

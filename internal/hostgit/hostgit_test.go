@@ -42,6 +42,17 @@ func TestIndexIsListedWithoutRunningItsMonitor(t *testing.T) {
 	}
 }
 
+func TestBooleansAreReadAsGitReadsThem(t *testing.T) {
+	git, _, sh := newGit(t)
+	for _, line := range []string{"on", "on =", `on = ""`, "on = No", "on = 0", "on = 2", "on = TRUE"} {
+		text := "[a]\n" + line + "\n"
+		settings, err := git.Parse(text)
+		if want := sh("echo '" + text + "' | git config -f - --type=bool a.on"); IsOn(settings, "a.on") != (want == "true\n") || err != nil {
+			t.Errorf("git reads %q as %s (%v)", line, want, err)
+		}
+	}
+}
+
 func TestSettingsAreRememberedUntilAFileChanges(t *testing.T) {
 	git, home, sh := newGit(t)
 	sh("git config --global user.name First; git config --global include.path more; git config --global github.token secret; echo 'echo >> ~/runs' > before")

@@ -42,7 +42,7 @@ func UserFile(settings []Setting, key, top, name string) string {
 func IsOn(settings []Setting, key string) (on bool) {
 	for _, setting := range settings {
 		if setting.Key == key {
-			on = !slices.Contains([]string{"false", "no", "off", "0"}, strings.ToLower(setting.Value))
+			on = !slices.Contains([]string{"false", "no", "off", "0", ""}, strings.ToLower(setting.Value))
 		}
 	}
 	return on

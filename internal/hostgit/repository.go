@@ -25,6 +25,7 @@ type Repository struct {
 // quietSettings keep git from running hooks or a monitor, and from leaving a part of our index in the repository.
 var quietSettings = []string{
 	"core.hooksPath=" + os.DevNull, "core.fsmonitor=", "core.splitIndex=false", "core.sparseCheckout=false", "index.sparse=false",
+	"hook.reference-transaction.enabled=false", "hook.post-index-change.enabled=false", // those that the config itself defines
 	"core.bigFileThreshold=8m", "core.safecrlf=false",
 }
 

@@ -10,16 +10,19 @@ import (
 // sharedKeys make git behave as it does on the host. Each is a section, or a section and a name under any subsection.
 // Whatever is not listed may be a credential, or names a program or file that only the host has.
 var sharedKeys = strings.Fields(`
-	add advice alias am annex apply blame branch checkout clean color column datalad fetch filter gitflow grep hooks init lfs log
+	add advice alias am annex apply blame branch checkout clean color column datalad fetch filter gitflow grep hook hooks init lfs log
 	merge notes pull rebase rerere revert stash status submodule versionsort worktree
 	author committer user.name user.email user.useconfigonly i18n commit.cleanup commit.verbose tag.sort format.pretty pretty
-	core.abbrev core.attributesfile core.autocrlf core.checkstat core.commentchar core.eol core.excludesfile core.filemode
+	core.abbrev core.attributesfile core.autocrlf core.checkstat core.commentchar core.commentstring core.eol core.excludesfile core.filemode
 	core.ignorecase core.precomposeunicode core.quotepath core.safecrlf core.symlinks core.trustctime core.untrackedcache core.whitespace
 	core.sparsecheckout extensions.objectformat extensions.partialclone
 	diff.algorithm diff.context diff.mnemonicprefix diff.noprefix diff.renames diff.renamelimit diff.submodule diff.ignoresubmodules diff.xfuncname
 	push.default push.autosetupremote push.followtags push.recursesubmodules protocol.allow
 	remote.url remote.pushurl remote.fetch remote.push remote.pushdefault remote.tagopt remote.promisor remote.partialclonefilter
 	remote.annex-uuid remote.annex-ignore`)
+
+// unsharedKeys are the exceptions in those sections.
+var unsharedKeys = []string{"init.templatedir", "init.defaultrefformat", "lfs.storage"}
 
 // SecretWords are in the names of settings that hold credentials.
 var SecretWords = []string{"token", "pass", "secret", "credential", "apikey", "header"}
@@ -28,7 +31,7 @@ var SecretWords = []string{"token", "pass", "secret", "credential", "apikey", "h
 func (s Setting) Shared() (Setting, bool) {
 	section, _, name := s.Parts()
 	secret := slices.ContainsFunc(SecretWords, func(word string) bool { return strings.Contains(name, word) })
-	if secret || s.Key == "init.templatedir" || s.Key == "lfs.storage" || !slices.Contains(sharedKeys, section) && !slices.Contains(sharedKeys, section+"."+name) {
+	if secret || slices.Contains(unsharedKeys, s.Key) || !slices.Contains(sharedKeys, section) && !slices.Contains(sharedKeys, section+"."+name) {
 		return s, false
 	}
 	s.Key, s.Value = withoutPassword(s.Key), withoutPassword(s.Value)

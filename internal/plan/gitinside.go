@@ -25,6 +25,8 @@ func (g *gitPlanner) systemConfig(settings []hostgit.Setting, common string) (ou
 	}
 	// Directories that the engine makes above a mount belong to root, which git takes for an attack.
 	system := []hostgit.Setting{{Key: "include.path", Value: "/etc/gitconfig"}, {Key: "safe.directory", Value: "*"}}
+	// The refs of a submodule that the agent clones are read as files.
+	system = append(system, hostgit.Setting{Key: "init.defaultrefformat", Value: "files"})
 	out.generate("gitconfig", hostgit.Format(append(system, g.shared(settings, len(settings), false)...)))
 	for _, role := range []string{"GIT_AUTHOR_", "GIT_COMMITTER_"} {
 		for _, name := range []string{role + "NAME", role + "EMAIL"} {

@@ -139,16 +139,17 @@ func (w *worktree) forAgent(index hostgit.Index) hostgit.Index {
 func (w *worktree) forUser(index, base hostgit.Index, isSparse bool) hostgit.Index {
 	covered := w.coverer()
 	for path, in := range byPath(index, base) {
+		var usersOwn hostgit.Flags
+		if len(in[1]) > 0 {
+			usersOwn = in[1][0].Flags
+		}
 		for i := range in[0] {
 			entry := &in[0][i]
-			if entry.Flags&hostgit.SkipWorktree == 0 || isSparse && !covered(path) {
-				continue
+			flags := entry.Flags &^ (hostgit.AssumeUnchanged &^ usersOwn)
+			if flags&hostgit.SkipWorktree != 0 && (!isSparse || covered(path)) {
+				*entry = hostgit.NewEntry(path, entry.Mode(), entry.ID) // git inside has not seen the file
+				flags = flags&^hostgit.SkipWorktree | usersOwn&hostgit.SkipWorktree
 			}
-			flags := entry.Flags &^ hostgit.SkipWorktree
-			if len(in[1]) > 0 {
-				flags |= in[1][0].Flags & hostgit.SkipWorktree
-			}
-			*entry = hostgit.NewEntry(path, entry.Mode(), entry.ID) // git inside has not seen the file
 			entry.Flags = flags
 		}
 	}

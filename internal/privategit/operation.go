@@ -68,28 +68,29 @@ var inertFiles = strings.Fields(`
 	MERGE_HEAD MERGE_MODE MERGE_MSG SQUASH_MSG abort-safety amend applying autostash current-fixups dirtyindex drop_redundant_commits
 	end final-commit head info interactive keep keep_redundant_commits last message message-fixup message-squash messageid msg msgnum
 	next no-reschedule-failed-exec onto orig-head original-commit patch quiet quoted-cr rebasing rewritten rewritten-list rewritten-pending
-	scissors sign signoff squash-onto stopped-sha threeway utf8 verbose cdate_is_adate ignore_date`)
+	scissors sign signoff squash-onto stopped-sha threeway utf8 verbose cdate_is_adate ignore_date dropped`)
 
 const strategies = `(ort|recursive|resolve|octopus|ours|subtree)`
 
 // lineRules say which lines the other files may have.
 var lineRules = map[string]string{
-	"git-rebase-todo":        todoLine,
-	"git-rebase-todo.backup": todoLine,
-	"done":                   todoLine,
-	"todo":                   todoLine,
-	"head-name":              `detached HEAD|refs/heads/\S+`,
-	"update-refs":            `refs/heads/\S+|[0-9a-f]+`,
-	"refs-to-delete":         `refs/rewritten/\S+`,
-	"author-script":          `GIT_AUTHOR_(NAME|EMAIL|DATE)='([^']|'\\['!]')*'`,
-	"strategy":               strategies,
-	"strategy_opts":          `[ "'a-z0-9=%-]*`,
-	"apply-opt":              `( ?'(-[Cp]\d+|--(ignore-(space-change|whitespace)|whitespace=[a-z-]+|reject))')*`,
-	"opts":                   `\[options\]|\s*((no-commit|edit|allow-[a-z-]+|(keep|drop)-redundant-commits|signoff|record-origin|mainline|strategy-option|default-msg-cleanup) = [a-z0-9-]+|strategy = ` + strategies + `)`,
+	"git-rebase-todo":         todoLine,
+	"git-rebase-todo.backup":  todoLine,
+	"done":                    todoLine,
+	"todo":                    todoLine,
+	"head-name":               `detached HEAD|refs/heads/\S+`,
+	"update-refs":             `refs/heads/\S+|[0-9a-f]+`,
+	"refs-to-delete":          `refs/rewritten/\S+`,
+	"author-script":           `GIT_AUTHOR_(NAME|EMAIL|DATE)='([^']|'\\['!]')*'`,
+	"allow_rerere_autoupdate": `--(no-)?rerere-autoupdate`,
+	"strategy":                strategies,
+	"strategy_opts":           `[ "'a-z0-9=%-]*`,
+	"apply-opt":               `( ?'(-[Cp]\d+|--(ignore-(space-change|whitespace)|whitespace=[a-z-]+|reject))')*`,
+	"opts":                    `\[options\]|\s*((no-commit|edit|allow-[a-z-]+|(keep|drop)-redundant-commits|signoff|record-origin|mainline|strategy-option|default-msg-cleanup) = [a-z0-9-]+|strategy = ` + strategies + `)`,
 }
 
-// todoLine is any step but exec.
-const todoLine = `#.*|(p|pick|r|reword|e|edit|s|squash|f|fixup|d|drop|b|break|l|label|t|reset|m|merge|revert|noop)( .*)?|(u|update-ref) refs/heads/\S+`
+// todoLine is a comment, with any of the marks that git may choose for one, or any step but exec.
+const todoLine = `\s*[#;@!$%^&|:].*|(p|pick|r|reword|e|edit|s|squash|f|fixup|d|drop|b|break|l|label|t|reset|m|merge|revert|noop)( .*)?|(u|update-ref) refs/heads/\S+`
 
 // checkedOperation returns what of the agent's files may reach the user, and the steps that were left out since they run a command.
 // What the user wrote themselves, which is in known, passes.

@@ -84,7 +84,10 @@ func (s *Sync) read(from *side, reftable bool, known values) (now state, err err
 			}
 		}
 		if name != mainWorktree {
-			tree.GitFile = from.line(name + "/gitdir")
+			// Git before 2.48 cannot read a relative one, and would prune the work tree.
+			if tree.GitFile = from.line(name + "/gitdir"); tree.GitFile != "" && !path.IsAbs(tree.GitFile) {
+				tree.GitFile = path.Join(s.Common, name, tree.GitFile)
+			}
 		}
 		if reftable {
 			from.seen.note(from.dir, path.Join(name, "reftable"))

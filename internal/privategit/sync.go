@@ -148,17 +148,6 @@ func (s *Sync) step(savedDir string) (err error) {
 	return err
 }
 
-// setRefsWritable makes git fail to commit where that would go nowhere, also if it is run by its full path.
-func (s *Sync) setRefsWritable(writable bool) {
-	if s.Mode != ReadOnly {
-		return
-	}
-	mode := map[bool]os.FileMode{true: 0o755, false: 0o555}[writable]
-	for _, name := range []string{"refs", "refs/heads", "refs/tags"} {
-		_ = s.agent.Chmod(name, mode) // only the first always exists
-	}
-}
-
 // saveCopy saves the agent's refs if they have changed, with its index as it then is.
 func (s *Sync) saveCopy(savedDir string) error {
 	mine, err := s.readAgent()
@@ -188,9 +177,11 @@ func (s *Sync) hasLargeFiles() bool {
 
 // finish delivers what is left once the agent has ended, and returns the lines for the report.
 func (s *Sync) finish(savedDir string) (report []string) {
-	if s.Mode == ReadOnly || s.agent.Root == nil {
-		s.setRefsWritable(true) // so that they can be removed
+	if s.agent.Root == nil {
 		return nil
+	} else if s.Mode == ReadOnly {
+		s.setRefsWritable(true) // so that they can be removed
+		return s.switchedInside()
 	}
 	s.final = true
 	err := s.step(savedDir)

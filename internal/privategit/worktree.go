@@ -43,9 +43,6 @@ func (w *worktree) baseIndex() string { return "index-" + paths.Digest(w.Name) }
 func (s *Sync) findWorktree(name, gitFile string, isNew bool) *worktree {
 	top, gitDir := s.Top, filepath.Join(s.Common, name)
 	if name != mainWorktree {
-		if !filepath.IsAbs(gitFile) {
-			gitFile = filepath.Join(gitDir, gitFile)
-		}
 		if filepath.Base(gitFile) != ".git" {
 			return nil
 		}

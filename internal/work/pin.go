@@ -11,9 +11,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/agent-container/agent-container/internal/cache"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/jsonfile"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/plan"
@@ -75,7 +77,7 @@ func pin(ctx context.Context, dir string, p *plan.Plan, con console.Console) err
 		return err
 	}
 	if p.GitDir != "" {
-		if err := pinGit(dir, p.GitDir); err != nil {
+		if err := pinGit(dir, p.Git, p.GitDir); err != nil {
 			return fmt.Errorf("cannot store the repository's state: %w", err)
 		}
 	}
@@ -94,27 +96,31 @@ func pin(ctx context.Context, dir string, p *plan.Plan, con console.Console) err
 // filesName holds the files of a base. Beside it are its origin, and git's index and HEAD.
 const filesName = "files"
 
-func pinGit(dir, gitDir string) error {
-	for _, name := range []string{"index", "HEAD"} {
-		if err := copyIn(gitDir, name, filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+// pinGit asks git for the branch, since with reftable the file HEAD names none.
+func pinGit(dir string, git hostgit.Git, gitDir string) error {
+	if branch := git.Branch(gitDir); branch != "" {
+		if err := os.WriteFile(filepath.Join(dir, "HEAD"), []byte("ref: "+branch+"\n"), 0o600); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-func copyIn(dir, name, to string) error {
-	from, err := textfile.OpenIn(dir, name)
+	index, err := textfile.OpenIn(gitDir, "index")
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer index.Close()
+	info, err := index.Stat()
 	if err != nil {
 		return err
 	}
-	defer from.Close()
-	file, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	pinned, err := os.OpenFile(filepath.Join(dir, "index"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, from)
-	return errors.Join(err, file.Close())
+	_, err = io.Copy(pinned, index)
+	// Git reads again each file that is as recent as the index, since it may have changed within that tick.
+	return errors.Join(err, pinned.Close(), os.Chtimes(pinned.Name(), time.Time{}, info.ModTime()))
 }
 
 // OpenBase opens the files that Pin stored in dir.
