@@ -57,7 +57,7 @@ func newGrant(text string, identity ...string) Grant {
 //	sequence               the whole list, since order gives arguments their meaning
 //	mode                   a mode looser than the user's own
 //	limit                  a number higher than the user's own
-//	pin                    an agent version
+//	pin                    an agent version, or an agent that an earlier run may have chosen
 func (c *Config) grants(layer Settings) (grants []Grant) {
 	for _, d := range declared {
 		values := d.get(&layer)
@@ -111,7 +111,7 @@ func (c *Config) grant(d setting, value string) (grant Grant, needed bool) {
 	case "limit":
 		return grant, d.looser(value, d.get(&c.base)[0])
 	case "pin":
-		return grant, strings.Contains(value, "@")
+		return grant, strings.Contains(value, "@") || c.mayBeAgentsChoice(value)
 	}
 	return grant, false
 }

@@ -19,7 +19,7 @@ import (
 //	options  first: a first run saves it; replace: layers do not add up;
 //	         per-agent: dropped when the agent is switched
 type Settings struct {
-	Agent  string `key:"agent" form:"agent" trust:"pin" asks:"run the agent version" options:"first" short:"c" aliases:"container" group:"run" placeholder:"NAME" help:"Agent to run; NAME@VERSION pins it. Default: codex."`
+	Agent  string `key:"agent" form:"agent" trust:"pin" asks:"run the agent" options:"first" short:"c" aliases:"container" group:"run" placeholder:"NAME" help:"Agent to run; NAME@VERSION pins it. Default: codex."`
 	Engine string `key:"engine" modes:"auto,apptainer,docker" base:"auto" trust:"harmless" options:"first" group:"run" placeholder:"NAME" help:"auto, apptainer or docker."`
 	Image  string `key:"image" form:"image" trust:"approve" asks:"use the image" options:"first" group:"run" placeholder:"REF" help:"A registry reference, a .sif file, a Dockerfile, toolbox or host. Default: node:24-bookworm."`
 

@@ -56,7 +56,7 @@ func TestSettingsReferenceMatchesCode(t *testing.T) {
 		t.Errorf("the page has %v, and the code %v", keys, config.Keys())
 	}
 	approval := map[string][]string{
-		"harmless": {"never"}, "pin": {"if pinned"}, "outside": {"if outside"}, "mode": {"if looser"}, "limit": {"if higher"}, "restriction": {"if removed"},
+		"harmless": {"never"}, "pin": {"if pinned, or if the file appeared during a run"}, "outside": {"if outside"}, "mode": {"if looser"}, "limit": {"if higher"}, "restriction": {"if removed"},
 		"approve": {"always", "if on", "if off"}, "content": {"always"}, "sequence": {"always"},
 	}
 	for field := range reflect.TypeFor[config.Settings]().Fields() {
