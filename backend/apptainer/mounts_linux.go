@@ -60,8 +60,7 @@ func MountAndExec(args []string) error {
 	if len(args) < 2 {
 		return errors.New("no engine to start")
 	}
-	if // Slurm sends SIGTERM to every process of a job, and the command needs its image to save its work.
-	err := errors.Join(withholdCapabilities(), unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [16]uint64{1 << (unix.SIGTERM - 1)}}, nil)); err != nil {
+	if err := withholdCapabilities(); err != nil {
 		return err
 	}
 	return unix.Exec(args[1], args[1:], os.Environ())
@@ -98,7 +97,8 @@ func mountImage(squashfuse, sif, offset string) error {
 	started := make(chan error)
 	go func() {
 		runtime.LockOSThread() // another one, which is still in the first namespace
-		err := withholdCapabilities()
+		// Slurm sends SIGTERM to every process of a job, and the command needs its image to save its work.
+		err := errors.Join(withholdCapabilities(), unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [16]uint64{1 << (unix.SIGTERM - 1)}}, nil))
 		if err == nil {
 			args := []string{squashfuse, "-f", "-o", fmt.Sprintf("uid=%d,gid=%d,offset=%s", os.Getuid(), os.Getgid(), offset), sif, "/dev/fd/3"}
 			// The device takes the place of the guest's stream, which squashfuse must not hold open.

@@ -92,7 +92,7 @@ func Examine(ctx context.Context, subject Subject, con console.Console) Report {
 	if subject.Plan != nil && subject.Plan.Stop != nil {
 		d.addError("provider", Fail, subject.Plan.Stop)
 	}
-	d.login()
+	d.login(subject.Plan)
 	d.slurm(ctx)
 	return d.report
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/gateway"
 	"github.com/agent-container/agent-container/internal/paths"
+	"github.com/agent-container/agent-container/internal/plan"
 	"github.com/agent-container/agent-container/internal/prepare"
 	"github.com/agent-container/agent-container/internal/relay"
 	"github.com/agent-container/agent-container/internal/slurm"
@@ -87,8 +88,11 @@ func (d *doctor) network(ctx context.Context) {
 	d.add("network", OK, destination+" answers "+way, "")
 }
 
-func (d *doctor) login() {
+func (d *doctor) login(p *plan.Plan) {
 	state := prepare.Describe(d.agent, d.config, d.host)
+	if state.Login == "" && p != nil && p.Stop == nil && p.Endpoint != "" && p.SignInHint == "" {
+		state.Login = "set up for " + p.Endpoint
+	}
 	if state.Login == "" {
 		d.add("login", Warn, d.agent.Name+" has no login and no key", "run `agent-container login "+d.agent.Name+"`, or export its API key")
 		return

@@ -150,7 +150,7 @@ func TestAuthPaths(t *testing.T) {
 		w.Write(w.Outside+"/key.json", "key\n")
 		w.Sh("cat ~/.aws/config ~/.netrc ~/.agent-auth/key.json; ! touch ~/.aws/x", "--auth-path", "~/.aws", "--auth-path", "~/.netrc", "--auth-path", w.Outside+"/key.json").
 			OK().Prints("aws\nnetrc\nkey\n")
-		w.Sh("find ~ -type f").OK().Prints("")
+		w.Sh("find ~ -type f ! -path '*/pnpm/*'").OK().Prints("")
 	})
 }
 

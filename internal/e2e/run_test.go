@@ -185,7 +185,7 @@ func TestMisusedCommandsPointTheWay(t *testing.T) {
 	w := on(t, "apptainer")
 	w.Run("help", "batch").OK().Says("resume")
 	w.Run("batch").Refused("`agent-container batch --help`")
-	w.Run("doctor", "--slurm").Refused("doctor takes no --slurm", "running an agent, exec, batch run, batch resume")
+	w.Run("agents", "--slurm").Refused("agents takes no --slurm", "running an agent, exec, batch run, batch resume")
 	w.Run("exec", "mkdir", "-p", "x").Refused("exec takes no --prompt", "put -- before it")
 	w.Run("batch", "cancel", "--dry-run").Refused("batch cancel takes no --dry-run")
 	w.Run("prepare", "--write-config").Refused("prepare takes no --write-config")
