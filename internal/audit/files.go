@@ -68,7 +68,13 @@ func innermost[T any](roots map[string]*T, path string) (*T, string) {
 	return nil, ""
 }
 
-func (c *check) locate(path string) (*changes.Cursor, string) { return innermost(c.cursors, path) }
+func (c *check) locate(path string) (*changes.Cursor, string) {
+	cursor, name := innermost(c.cursors, path)
+	if cursor != nil && c.live != nil {
+		c.live.dirs[path] = true // for a file, its directory is watched
+	}
+	return cursor, name
+}
 
 // stat returns no Name if there is nothing.
 func (c *check) stat(path string) changes.Entry {

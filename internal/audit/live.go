@@ -2,16 +2,23 @@ package audit
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/agent-container/agent-container/internal/idle"
 )
 
 // interval is the least time between two looks.
 const interval = time.Second
 
 // suspects makes a file wait for a second look, since git passes through odd states while it makes a repository.
-type suspects struct{ last, now map[string]bool }
+type suspects struct {
+	last, now map[string]bool
+	// dirs are those whose entries this look has depended on.
+	dirs map[string]bool
+}
 
 func (s *suspects) confirm(path string) bool {
 	s.now[path] = true
@@ -39,19 +46,21 @@ func (a *Audit) guard(ctx context.Context, said chan<- string) {
 	if len(a.walk.Unfinished()) > 0 { // the first look at a huge tree takes seconds
 		pause = 0
 	}
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
+	pacer := idle.Pacer{Dirs: func() []string {
+		if len(found.now) > 0 {
+			return nil
 		}
+		return slices.AppendSeq(poller.Dirs(), maps.Keys(found.dirs))
+	}}
+	defer pacer.Close()
+	for pacer.Wait(ctx.Done(), pause) {
 		start := time.Now()
 		repositories := poller.Repositories(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 		c := a.newCheck()
-		c.live, found.last, found.now = found, found.now, map[string]bool{}
+		c.live, found.last, found.now, found.dirs = found, found.now, map[string]bool{}, map[string]bool{}
 		c.checkGit(repositories)
 		c.close()
 

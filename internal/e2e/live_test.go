@@ -282,10 +282,7 @@ func conversationOutlivesTerminal(w *lab.World, agent realAgent, flags string) {
 	second.Await("sum42")
 	second.Await(agent.ready)
 	say(second, "RUN: echo sum$((50+3))", "sum53")
-	w.TB.Log(second.Screen())
-	if !model.Heard("sum53") {
-		w.TB.Error("the model never heard the second result")
-	}
+	lab.Eventually(w.TB, "the model hears the second result", func() bool { return model.Heard("sum53") })
 	second.Press(`C-\`)
 	second.Await("run talk goes on")
 	w.Run("stop", "talk").OK().Says("it was stopped")

@@ -15,6 +15,7 @@ import (
 
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/hostgit"
+	"github.com/agent-container/agent-container/internal/idle"
 )
 
 // Places say where a run's repositories come from and go to.
@@ -88,16 +89,13 @@ func (s *Sync) start(host hostgit.Git, parent dir, from string) error {
 	return err
 }
 
-// keepInStep looks five times a second, or less often if looking is slow.
+// keepInStep looks five times a second, or less often if looking is slow or both sides are quiet.
 func (s *Session) keepInStep() {
 	const shortest, longest = 200 * time.Millisecond, time.Second
 	defer close(s.stopped)
-	for pause := shortest; len(s.Syncs) > 0; {
-		select {
-		case <-s.stop:
-			return
-		case <-time.After(pause):
-		}
+	pacer := idle.Pacer{Dirs: func() []string { return slices.Compact(slices.Sorted(slices.Values(watchedDirs(s.Syncs)))) }, OnNetwork: longest}
+	defer pacer.Close()
+	for pause := shortest; len(s.Syncs) > 0 && pacer.Wait(s.stop, pause); {
 		started := time.Now()
 		for _, one := range s.Syncs {
 			_ = one.step(s.Saved) // the next step tries again, and the last one reports
@@ -107,6 +105,36 @@ func (s *Session) keepInStep() {
 		}
 		pause = min(max(shortest, 5*time.Since(started)), longest)
 	}
+}
+
+// watchedDirs lists where a change gives the next step work. It is nil if that has work already.
+func watchedDirs(syncs []*Sync) (dirs []string) {
+	for _, s := range syncs {
+		if s.agent.Root == nil {
+			continue
+		}
+		for from, isRead := range map[*side]bool{&s.agent: s.Mode != ReadOnly, &s.user: s.Mode != Copy && !s.Adopted} {
+			if !isRead {
+				continue
+			}
+			if !from.seen.hold(from.dir) {
+				return nil
+			}
+			for name := range from.seen {
+				path := filepath.Join(from.Name(), name)
+				dirs = append(dirs, path, filepath.Dir(path))
+			}
+		}
+		if !slices.ContainsFunc(s.Submodules, func(child *Sync) bool { return child.agent.Root != nil }) {
+			continue
+		}
+		below := watchedDirs(s.Submodules)
+		if below == nil {
+			return nil
+		}
+		dirs = append(dirs, below...)
+	}
+	return dirs
 }
 
 // store writes what Recover needs.

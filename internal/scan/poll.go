@@ -43,6 +43,21 @@ func (p *Poller) Repositories(ctx context.Context) (found []string) {
 	return slices.Compact(found)
 }
 
+// Dirs lists the directories of the last look.
+func (p *Poller) Dirs() (dirs []string) {
+	var add func(n *node, path string)
+	add = func(n *node, path string) {
+		dirs = append(dirs, path)
+		for i := range n.children {
+			add(&n.children[i], path+"/"+n.children[i].name)
+		}
+	}
+	for i, dir := range p.scan.Dirs {
+		add(&p.roots[i], dir.Path)
+	}
+	return dirs
+}
+
 // round is one look at one root.
 type round struct {
 	dir    *Dir

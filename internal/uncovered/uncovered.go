@@ -12,6 +12,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/idle"
 	"github.com/agent-container/agent-container/internal/plan"
 )
 
@@ -64,12 +65,9 @@ func (w *Watch) End() []string {
 
 func (w *Watch) poll(ctx context.Context, warnings chan<- string) {
 	defer close(w.done)
-	for len(w.waiting)+len(w.listed) > 0 {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(interval):
-		}
+	pacer := idle.Pacer{Dirs: w.dirs, OnNetwork: 4 * interval}
+	defer pacer.Close()
+	for len(w.waiting)+len(w.listed) > 0 && pacer.Wait(ctx.Done(), interval) {
 		if fresh := w.look(); len(fresh) > 0 {
 			select {
 			case <-ctx.Done():
@@ -77,6 +75,17 @@ func (w *Watch) poll(ctx context.Context, warnings chan<- string) {
 			}
 		}
 	}
+}
+
+// dirs lists where a path could be uncovered.
+func (w *Watch) dirs() (dirs []string) {
+	for glob := range w.listed {
+		dirs = append(dirs, glob.Dir)
+	}
+	for path := range w.waiting {
+		dirs = append(dirs, filepath.Dir(path))
+	}
+	return slices.Compact(slices.Sorted(slices.Values(dirs)))
 }
 
 // look returns the paths that were uncovered since the last time.
