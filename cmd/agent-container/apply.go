@@ -23,7 +23,7 @@ func (c *applyCmd) Run(a *app) error {
 	if len(c.Names) == 0 {
 		c.Names = []string{""}
 	}
-	stored := a.storedRuns(approved.Config())
+	stored := a.storedRuns(approved)
 	var items []work.Item
 	for _, name := range c.Names {
 		run, err := runs.Find(stored, projectOf(approved.Config()), name)

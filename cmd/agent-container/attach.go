@@ -76,7 +76,7 @@ func (a *app) showTerminal(run foundRun) (screen.Ending, error) {
 func (a *app) showOutput(run foundRun) (screen.Ending, error) {
 	ctx, release := signal.NotifyContext(a.ctx, syscall.SIGQUIT)
 	defer release()
-	_, err := a.printOutput(ctx, run.Run, true)
+	_, err := a.printOutput(ctx, run, true)
 	if ctx.Err() != nil || console.ReaderLeft(err) {
 		return screen.Left, nil
 	}

@@ -20,7 +20,7 @@ func (c *diffCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	stored, project := a.storedRuns(approved.Config()), projectOf(approved.Config())
+	stored, project := a.storedRuns(approved), projectOf(approved.Config())
 	run, err := runs.Find(stored, project, c.Name)
 	if err != nil {
 		return err

@@ -61,8 +61,8 @@ func (a *app) findRun(word string) (found foundRun, err error) {
 	}
 	cfg := found.approved.Config()
 	found.client = control.Client{Host: a.host, Programs: found.approved.Programs()}
-	if found.Run = runs.In(cfg.DataDir).FindLive(projectOf(cfg), word); found.Run == nil {
-		found.Run, err = runs.Find(a.storedRuns(cfg), projectOf(cfg), word)
+	if found.Run = runs.In(cfg.DataDir).FindLive(projectOf(cfg), word); found.Run == nil || found.IsLeftToSlurm() {
+		found.Run, err = runs.Find(a.storedRuns(found.approved), projectOf(cfg), word)
 	}
 	return found, err
 }

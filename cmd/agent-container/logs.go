@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"time"
 
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/runs"
@@ -24,7 +25,7 @@ func (c *logsCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	hasOutput, err := a.printOutput(a.ctx, run.Run, c.Follow)
+	hasOutput, err := a.printOutput(a.ctx, run, c.Follow)
 	if err == nil && c.Follow {
 		err = a.awaitEnd(run)
 	}
@@ -41,8 +42,15 @@ func (c *logsCmd) Run(a *app) error {
 }
 
 // printOutput goes on until the run ends, if it is to follow.
-func (a *app) printOutput(ctx context.Context, run *runs.Run, follow bool) (hasOutput bool, err error) {
-	err = runs.Follow(ctx, run.OutputPath(), console.Harmless(a.console.Out), func() bool { return follow && run.Reload().IsLive() })
+func (a *app) printOutput(ctx context.Context, run foundRun, follow bool) (hasOutput bool, err error) {
+	settled := time.Now()
+	err = runs.Follow(ctx, run.OutputPath(), console.Harmless(a.console.Out), func() bool {
+		if time.Since(settled) > 10*time.Second && run.IsLeftToSlurm() {
+			a.settleJobs(run.approved)
+			settled = time.Now()
+		}
+		return follow && run.Reload().IsLive()
+	})
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}

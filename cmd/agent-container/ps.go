@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/agent-container/agent-container/config"
+	"github.com/agent-container/agent-container/internal/approval"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/control"
 	"github.com/agent-container/agent-container/internal/launch"
@@ -22,12 +22,10 @@ func (c *psCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	cfg := approved.Config()
-	launch.SettleJobs(a.ctx, runs.In(cfg.DataDir), approved.Programs())
-	project := projectOf(cfg)
+	project := projectOf(approved.Config())
 	var shown []*runs.Run
 	var ended, endedJobs, older int
-	for _, run := range a.storedRuns(cfg) {
+	for _, run := range a.storedRuns(approved) {
 		switch {
 		case !c.All && !project.Has(run.State):
 			continue
@@ -79,10 +77,18 @@ func (a *app) activityOf(run *runs.Run) (activity runs.Activity) {
 }
 
 // storedRuns lists every run, newest first, and names the records that cannot be read.
-func (a *app) storedRuns(cfg *config.Config) []*runs.Run {
-	all, damaged := runs.In(cfg.DataDir).List()
+func (a *app) storedRuns(approved *approval.Approved) []*runs.Run {
+	a.settleJobs(approved)
+	all, damaged := runs.In(approved.Config().DataDir).List()
 	for _, record := range damaged {
 		a.console.Say("%v", record)
 	}
 	return all
+}
+
+// settleJobs ends the records of an agent's jobs that have left Slurm's queue.
+func (a *app) settleJobs(approved *approval.Approved) {
+	if !a.DryRun {
+		launch.SettleJobs(a.ctx, runs.In(approved.Config().DataDir), approved.Programs())
+	}
 }

@@ -21,7 +21,7 @@ func (c *undoCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	cwd, stored, project := paths.Real(a.dirs.Cwd), a.storedRuns(approved.Config()), projectOf(approved.Config())
+	cwd, stored, project := paths.Real(a.dirs.Cwd), a.storedRuns(approved), projectOf(approved.Config())
 	only := absolute(cwd, slices.Concat(c.Paths, a.rest))
 	// The first word is a path if it names no run. A short one, such as "a", may start an id by chance.
 	const shortest = 4

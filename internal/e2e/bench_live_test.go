@@ -21,7 +21,8 @@ func BenchmarkExecIn(b *testing.B) {
 			if engine == "docker" {
 				bare = command(w, "docker", "exec", strings.TrimSpace(lab.Docker("ps", "-q", "--filter", "label=agent-container.run="+run.ID)), "true")
 			} else {
-				w.Command("apptainer", "instance", "start", sifOf(w), run.ID).Result().OK()
+				pullWithEngine(w, w.Getenv("AGENT_CONTAINER_IMAGE"), w.Outside+"/bare.sif")
+				w.Command("apptainer", "instance", "start", w.Outside+"/bare.sif", run.ID).Result().OK()
 				b.Cleanup(command(w, "apptainer", "instance", "stop", run.ID))
 				bare = command(w, "apptainer", "exec", "instance://"+run.ID, "true")
 			}

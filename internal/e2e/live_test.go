@@ -2,10 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"io"
-	"net/http"
-	"net/http/httptest"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,6 +12,7 @@ import (
 	"time"
 
 	"github.com/agent-container/agent-container/internal/host"
+	"github.com/agent-container/agent-container/internal/idle"
 	"github.com/agent-container/agent-container/internal/lab"
 	"github.com/agent-container/agent-container/internal/runs"
 )
@@ -38,16 +35,6 @@ func listedRun(w *lab.World, id string) runs.Listed {
 	return listed[slices.IndexFunc(listed, func(run runs.Listed) bool { return run.ID == id })]
 }
 
-func fetch(address string) string {
-	response, err := http.Get(address) //nolint:noctx // a test's
-	if err != nil {
-		return err.Error()
-	}
-	defer response.Body.Close()
-	body, _ := io.ReadAll(response.Body)
-	return string(body)
-}
-
 // unplannedServer answers each request with its path.
 const unplannedServer = `perl -MIO::Socket::INET -e '$s = IO::Socket::INET->new(Listen => 5, LocalAddr => "127.0.0.1:8123") or die;
 	while ($c = $s->accept) { (split " ", <$c>)[1] =~ /.*/; $p = $&; 1 while <$c> =~ /\S/; print $c "HTTP/1.0 200 OK\r\n\r\n$p"; close $c }'`
@@ -57,7 +44,7 @@ func TestLiveRunIsEnteredAndWidened(t *testing.T) {
 		w.StandIn()
 		w.Write(".env", "secret\n")
 		w.Write("data/input", "")
-		site := w.Serve(http.HandlerFunc(func(to http.ResponseWriter, _ *http.Request) { fmt.Fprint(to, "reached") })).URL
+		site := w.Serve(saying("reached")).URL
 		blocked := strings.TrimPrefix(site, "http://")
 		flags := []string{"--rw-dir", ".", "--ro-dir", "data", "--hide", ".env", "--network", "allowlist", "--env-var", "GIVEN=some-value", "--deny-host", "denied.example.org"}
 		run := detached(w, "run", append(flags, "--name", "dev", "--output", "pretty", "-p",
@@ -96,13 +83,17 @@ func TestLiveRunIsEnteredAndWidened(t *testing.T) {
 			Refused("no such file")
 		w.Run("allow", "dev").Refused("say what to allow")
 		w.Run("allow", "dev", "--allow-host", "denied.example.org").Refused("deny_hosts")
+		ruled := within(w, w.Cwd)
+		ruled.Env = slices.Clone(w.Env)
+		withSiteFile(ruled, "[enforce]\nallow_hosts = ['a.example.org']")
+		ruled.Run("allow", "dev", "--allow-host", blocked).Refused("allow_hosts")
 		execIn(w, "dev", "curl -sf "+site).Exits(22)
 
-		port, hostServer := freePort(), serveOnLocalhost(w, "from the host")
+		port, hostServer := freePort(), onLocalhost(w, saying("from the host"))
 		w.Run("allow", "dev", "--allow-host", blocked, "--publish", port+":8123", "--host-port", hostServer+":7001").OK().Says("localhost:" + port)
 		w.Run("allow", "dev", "--publish", port+":8123", "--host-port", hostServer+":7001").OK()
 		w.Run("allow", "dev", "--publish", hostServer+":8123").Refused("choose another host port")
-		if got := fetch("http://localhost:" + port + "/page"); got != "/page" {
+		if got := get("http://localhost:" + port + "/page"); got != "/page" {
 			t.Errorf("the published port gives %q", got)
 		}
 		execIn(w, "dev", "curl -sf "+site+"; curl -sf localhost:7001").OK().Prints("reachedfrom the host")
@@ -118,13 +109,6 @@ func TestLiveRunIsEnteredAndWidened(t *testing.T) {
 		lab.Eventually(t, "no process is left", func() bool { return len(lab.Processes(w.Dir)) == 0 })
 		w.ExpectNo(string(run.Control.Socket), "data/new")
 	})
-}
-
-func serveOnLocalhost(w *lab.World, text string) (port string) {
-	server := httptest.NewServer(http.HandlerFunc(func(to http.ResponseWriter, _ *http.Request) { fmt.Fprint(to, text) }))
-	w.TB.Cleanup(server.Close)
-	address, _ := url.Parse(server.URL)
-	return address.Port()
 }
 
 func TestDetachedTerminalIsTakenOver(t *testing.T) {
@@ -181,6 +165,31 @@ func TestDetachedTerminalIsTakenOver(t *testing.T) {
 		}
 		w.Run("ps").OK().Quiet()
 		w.Run("logs", "shell").OK().Says("size 50 160\n", "\n799999\n800000\n").Omits("\x1b")
+	})
+}
+
+// The watchers sleep while a run's files are quiet, and must still see what happens after that.
+func TestQuietRunIsStillWatched(t *testing.T) {
+	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
+		w.Write("deep/down/file", "")
+		w.Repo()
+		w.Write(".env", "old")
+		run := detached(w, "exec", "--git", "write", "--hide", ".env", "sleep", "600")
+		soon := func(what string, done func() bool) {
+			start := time.Now()
+			if lab.Eventually(t, what, done); time.Since(start) > idle.Longest/2 {
+				t.Errorf("only the slow look saw that %s", what)
+			}
+		}
+		time.Sleep(7 * time.Second)
+		execIn(w, run.ID, `git branch inside; cd deep/down; git init -q; git config core.fsmonitor false`).OK()
+		soon("the branch arrives", func() bool { return w.Host("git rev-parse inside").Code == 0 })
+		soon("the config is set aside", func() bool { return w.Host("ls deep/down/.git/config.set-aside-*").Code == 0 })
+		time.Sleep(7 * time.Second)
+		w.Host("git branch outside; echo new > new; mv new .env").OK()
+		soon("the user's branch shows", func() bool { return execIn(w, run.ID, "git rev-parse outside").Code == 0 })
+		soon("the file is uncovered", func() bool { return strings.Contains(w.Read(run.MessagesPath()), "can read these now") })
+		w.Run("logs").OK().Says("can read these now")
 	})
 }
 
@@ -319,7 +328,7 @@ func TestDetachedJobIsReachedFromLoginNode(t *testing.T) {
 			w.Stdin = ""
 			port := freePort()
 			w.Run("allow", "--publish", port+":8123").OK().Says("ssh -N -L "+port, "@"+run.Node)
-			if got := fetch("http://localhost:" + port + "/page"); got != "/page" { // the lab's nodes share this host's loopback
+			if got := get("http://localhost:" + port + "/page"); got != "/page" { // the lab's nodes share this host's loopback
 				t.Errorf("the published port gives %q", got)
 			}
 			w.Run("stop").OK().Says("exit 143")

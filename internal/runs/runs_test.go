@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -116,4 +117,22 @@ func TestSecretsAreMaskedHoweverOutputIsSplit(t *testing.T) {
 			t.Fatalf("%q is stored as %q (%v)", text, stored, err)
 		}
 	})
+}
+
+func TestOutputPastItsLimitKeepsBothEnds(t *testing.T) {
+	const limit = 1000
+	for _, size := range []int{limit, limit + 1, limit + keptEnd, 5 * keptEnd} {
+		r := &Run{Dir: t.TempDir()}
+		output, text := r.openOutput(nil, limit), "start"+strings.Repeat(".", size-8)+"end"
+		for chunk := range slices.Chunk([]byte(text), 333) {
+			_, _ = output.Write(chunk)
+		}
+		err := output.Close()
+		stored, _ := os.ReadFile(r.OutputPath())
+		first, rest, _ := strings.Cut(string(stored), "\n")
+		notice, last, _ := strings.Cut(rest, "\n")
+		if first != text[:limit] || last != text[max(limit, size-keptEnd):] || (notice != "") != (size > limit) || (err != nil) != (size > limit+keptEnd) {
+			t.Errorf("of %d bytes, it keeps %d and %d around %q, with %v", size, len(first), len(last), notice, err)
+		}
+	}
 }

@@ -68,7 +68,7 @@ func (u Usage) cost() string {
 
 // WriteTable prints runs for people. It leaves out the columns that are empty.
 func WriteTable(out io.Writer, listed []Listed, withProject bool) error {
-	rows := [][]string{{"RUN", "NAME", "AGENT", "STATE", "STARTED", "TIME", "NODE", "COST", "PORTS", "BLOCKED", "PROJECT", "TASK"}}
+	rows := [][]string{{"RUN", "NAME", "AGENT", "STATE", "STARTED", "TIME", "NODE", "JOB", "COST", "PORTS", "BLOCKED", "PROJECT", "TASK"}}
 	for _, s := range listed {
 		took, outcome, project := "-", s.Outcome(), ""
 		if s.Status == Running {
@@ -89,10 +89,10 @@ func WriteTable(out io.Writer, listed []Listed, withProject bool) error {
 		}
 		rows = append(rows, []string{
 			s.ID, fmt.Sprintf("%.50s", s.Name), cmp.Or(s.Agent, "-"), outcome, span(time.Since(s.Started)) + " ago", took, cmp.Or(s.Node, "-"),
-			s.cost(), console.Few(s.ports()), console.Few(s.BlockedHosts), project, fmt.Sprintf("%.50s", s.Summary),
+			s.Job, s.cost(), console.Few(s.ports()), console.Few(s.BlockedHosts), project, fmt.Sprintf("%.50s", s.Summary),
 		})
 	}
-	for _, title := range []string{"NAME", "COST", "PORTS", "BLOCKED", "PROJECT"} {
+	for _, title := range []string{"NAME", "JOB", "COST", "PORTS", "BLOCKED", "PROJECT"} {
 		column := slices.Index(rows[0], title)
 		isUsed := slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != "" })
 		for i, row := range rows {
