@@ -13,8 +13,8 @@ import (
 	"github.com/agent-container/agent-container/internal/lab"
 )
 
-// mcpServer wants a login, and lets everybody in.
-func mcpServer(tokens *atomic.Int32) http.Handler {
+// oauthMCPServer wants a login, and lets everybody in.
+func oauthMCPServer(tokens *atomic.Int32) http.Handler {
 	return http.HandlerFunc(func(out http.ResponseWriter, request *http.Request) {
 		base := "http://" + request.Host
 		out.Header().Set("Content-Type", "application/json")
@@ -44,7 +44,7 @@ func TestRealAgentSignsInToMCPServer(t *testing.T) {
 	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
 		withAgent(w, realAgents[1])
 		var tokens atomic.Int32
-		port := onLocalhost(w, mcpServer(&tokens))
+		port := onLocalhost(w, oauthMCPServer(&tokens))
 		run := detached(w, "run", "codex", "--host-port", port, "--", "mcp", "add", "zoo", "--url", "http://127.0.0.1:"+port+"/mcp")
 		var link string
 		lab.Eventually(t, "it shows the link", func() bool {

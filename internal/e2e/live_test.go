@@ -182,7 +182,7 @@ func TestQuietRunIsStillWatched(t *testing.T) {
 			}
 		}
 		time.Sleep(7 * time.Second)
-		execIn(w, run.ID, `git branch inside; cd deep/down; git init -q; git config core.fsmonitor false`).OK()
+		execIn(w, run.ID, `git branch inside; cd deep/down; git init -q; git config core.fsmonitor "touch ran"`).OK()
 		soon("the branch arrives", func() bool { return w.Host("git rev-parse inside").Code == 0 })
 		soon("the config is set aside", func() bool { return w.Host("ls deep/down/.git/config.set-aside-*").Code == 0 })
 		time.Sleep(7 * time.Second)

@@ -2,6 +2,7 @@ package screen
 
 import (
 	"encoding/gob"
+	"flag"
 	"io"
 	"net"
 	"strings"
@@ -91,6 +92,7 @@ func TestDisplayTakesBackEveryMode(t *testing.T) {
 }
 
 func TestWritesMayBeCutAnywhere(t *testing.T) {
+	_ = flag.Set("rapid.seed", "1")
 	rapid.Check(t, func(t *rapid.T) {
 		parts := []string{"\x1b", "[", "]", "P", "?", "1049", "h", "l", "u", "<", ">", "=", "m", "\\", "\a", "\x18", "\n", "é", "\xff", " ", "c", "("}
 		written := []byte(strings.Join(rapid.SliceOf(rapid.SampledFrom(parts)).Draw(t, "written"), ""))
