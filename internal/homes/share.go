@@ -133,14 +133,9 @@ func (l *Login) watch(ctx context.Context, refreshed func()) {
 	path := filepath.Join(l.base, l.own, main[0].name)
 	last, _ := os.Lstat(path)
 	synced, rivals, wasHeld := time.Now(), l.rivals(), false
-	ticker := time.NewTicker(glanceEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	pacer := l.pacer()
+	defer pacer.Close()
+	for pacer.Wait(ctx.Done(), glanceEvery) {
 		isHeld := len(rivals) > 0 && l.isRefreshing()
 		if isHeld && !wasHeld {
 			l.extendLock(ctx, rivals)

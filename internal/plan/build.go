@@ -143,7 +143,8 @@ func build(request Request, resolved *ResolvedPaths, git gitConfig) (*Plan, erro
 	p.Scanned, p.Searched = planWalks(request, table.mounts, project.entries().resolved(), home)
 	p.Checks = audit.Rules{
 		AutoRun: autorun.Names(request.Catalog), Hooks: repos.relativeHooks(), Watches: workCopy.limitWatches(limits.watches, home),
-		Unchecked: []string{links.Real(cfg.DataDir), links.Real(home.dir.resolved), home.state.resolved},
+		Unchecked:    []string{links.Real(cfg.DataDir), links.Real(home.dir.resolved), home.state.resolved},
+		Repositories: repos.commons(), Approvals: cfg.Dirs.Approvals,
 		OnNetwork: slices.ContainsFunc(p.Scanned, func(root scan.Root) bool { return request.Host.OnNetwork(root.Path) }),
 	}
 	p.Login, p.MayRefresh = home.login, keys.usesLogin && !request.Task.Exec && !request.Task.Login
