@@ -133,15 +133,15 @@ func fingerprint(watch Watch) string {
 		target, _ := root.Readlink(path)
 		fmt.Fprintln(digest, path, info.Mode(), target)
 		if info.Mode().IsRegular() {
-			fmt.Fprintln(digest, info.Size(), start(root, path))
+			fmt.Fprintln(digest, info.Size(), firstMiB(root, path))
 		}
 		return nil
 	})
 	return string(digest.Sum(nil))
 }
 
-// start is the start of a file, which is all of any real config or hook.
-func start(root *os.Root, name string) string {
+// firstMiB is all of any real config or hook.
+func firstMiB(root *os.Root, name string) string {
 	file, err := root.OpenFile(name, textfile.OpenFlags, 0)
 	if err != nil {
 		return err.Error()

@@ -6,6 +6,8 @@ import "path"
 func Join(dir, name string) string {
 	if dir == "." {
 		return name
+	} else if name == "." {
+		return dir
 	}
 	return dir + "/" + name
 }

@@ -28,6 +28,11 @@ type Objects struct {
 	SHA256 bool
 }
 
+// ObjectsOf returns those of the repository at common, given its settings.
+func ObjectsOf(common string, settings []Setting) Objects {
+	return Objects{Dir: filepath.Join(common, "objects"), SHA256: Last(settings, "extensions.objectformat") == "sha256"}
+}
+
 // IDLength is the number of bytes in an object's id.
 func (o Objects) IDLength() int {
 	if o.SHA256 {
@@ -67,13 +72,17 @@ func (g Git) overObjects(ctx context.Context, objects Objects, args ...string) (
 			return nil, err
 		}
 	}
+	cmd := g.Unconfigured(ctx, dir, args...)
+	cmd.Env = append(cmd.Env, "GIT_OBJECT_DIRECTORY="+objects.Dir)
+	return cmd, nil
+}
+
+// Unconfigured prepares git with no settings but those in gitDir.
+func (g Git) Unconfigured(ctx context.Context, gitDir string, args ...string) *exec.Cmd {
 	cmd := g.Programs.Command(ctx, "git", args...)
 	cmd.Dir, cmd.WaitDelay = "/", time.Second
-	cmd.Env = []string{
-		"GIT_DIR=" + dir, "GIT_OBJECT_DIRECTORY=" + objects.Dir, "GIT_CONFIG_NOSYSTEM=1",
-		"PATH=" + g.Programs.Getenv("PATH"), "LD_LIBRARY_PATH=" + g.Programs.Getenv("LD_LIBRARY_PATH"),
-	}
-	return cmd, nil
+	cmd.Env = []string{"GIT_DIR=" + gitDir, "GIT_CONFIG_NOSYSTEM=1", "PATH=" + g.Programs.Getenv("PATH"), "LD_LIBRARY_PATH=" + g.Programs.Getenv("LD_LIBRARY_PATH")}
+	return cmd
 }
 
 // Staged lists the paths whose content is in a repository's index and not in its last commit.

@@ -162,10 +162,6 @@ func (p *Plan) stage(ctx context.Context, j *journal, i int) (files []*os.File, 
 	return files, err
 }
 
-type readerFunc func([]byte) (int, error)
-
-func (f readerFunc) Read(buf []byte) (int, error) { return f(buf) }
-
 func (p *Plan) stageLink(s *step, name string) error {
 	content, err := p.open(s, s.New)
 	if err != nil {
@@ -221,7 +217,7 @@ func (p *Plan) verify(ctx context.Context) error {
 			continue
 		}
 		e, current, err := p.tree.read(s.Path)
-		if err == nil && (!same(current, s.Old) || e.stamp() != s.stamp || current != nil && s.linked != (e.Nlink > 1)) {
+		if err == nil && (!changes.Same(current, s.Old) || e.stamp() != s.stamp || current != nil && s.linked != (e.Nlink > 1)) {
 			err = ErrChanged
 		}
 		if err != nil {

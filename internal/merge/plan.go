@@ -113,7 +113,7 @@ func Prepare(ctx context.Context, options Options, sources []Source) (*Plan, err
 func (p *Plan) Paths() []string {
 	var names []string
 	for _, s := range p.steps {
-		if !same(s.Old, s.New) {
+		if !changes.Same(s.Old, s.New) {
 			names = append(names, s.Path)
 		}
 	}
@@ -235,7 +235,7 @@ func (b *planner) addFile(ctx context.Context, edits []edit) error {
 	if err != nil {
 		return err
 	}
-	if same(current, edits[0].Before) {
+	if changes.Same(current, edits[0].Before) {
 		current = edits[0].Before // one copy in memory
 	}
 	s := &step{Path: name, Old: current, New: current, stamp: e.stamp()}
@@ -254,7 +254,7 @@ func (b *planner) addFile(ctx context.Context, edits []edit) error {
 			b.conflicts = append(b.conflicts, Conflict{Path: name, Tasks: append(merged, edit.source), User: byUser, Reason: reason})
 			return nil
 		}
-		if !same(result, s.New) {
+		if !changes.Same(result, s.New) {
 			merged = append(merged, edit.source)
 		}
 		s.New = result

@@ -91,8 +91,8 @@ func (t *tree) holds(name string, v *changes.Version, prefix bool) (bool, error)
 	if prefix {
 		length = v.Size
 	}
-	found, err := versionOf(v.Mode, io.LimitReader(content, length))
-	return same(found, v), err
+	found, err := changes.VersionOf(v.Mode, io.LimitReader(content, length))
+	return changes.Same(found, v), err
 }
 
 // probe asks several questions about the disk, and keeps the first error. After one, every answer is no.

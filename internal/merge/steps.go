@@ -26,7 +26,7 @@ func (b *planner) chooseAction(ctx context.Context, s *step, e *entry) {
 	}
 	s.linked = e.Nlink > 1
 	switch {
-	case same(s.Old, s.New):
+	case changes.Same(s.Old, s.New):
 		s.New = s.Old
 	case s.New == nil:
 		s.Action = removeFile
@@ -81,7 +81,7 @@ func (b *planner) checkOtherNames(s *step, e *entry) {
 	case !s.inPlace():
 	case !other.inPlace():
 		b.names[e.inode()] = s
-	case same(s.New, other.New):
+	case changes.Same(s.New, other.New):
 		s.Action = keep // the other name's step does it
 	default:
 		b.conflict("it is a hard link to "+other.Path+", which changes differently", true, s.Path, other.Path)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/console"
+	"github.com/agent-container/agent-container/internal/hostgit"
 )
 
 // maxText bounds the files that are merged by line, since git holds all three in memory.
@@ -80,7 +81,7 @@ func (b *planner) mergeText(ctx context.Context, s *step, ours, base, theirs *ch
 	if max(ours.Size, base.Size, theirs.Size) > maxText {
 		return nil, "both change it, and it is too large to merge by line", nil
 	}
-	cmd := b.options.Programs.Command(ctx, "git", "merge-file", "--stdout", "/dev/fd/3", "/dev/fd/4", "/dev/fd/5")
+	cmd := hostgit.Git{Programs: b.options.Programs}.Unconfigured(ctx, os.DevNull, "merge-file", "--stdout", "/dev/fd/3", "/dev/fd/4", "/dev/fd/5")
 	for _, v := range []*changes.Version{ours, base, theirs} {
 		content, err := b.open(s, v)
 		if errors.Is(err, changes.ErrUnavailable) {
@@ -102,8 +103,7 @@ func (b *planner) mergeText(ctx context.Context, s *step, ours, base, theirs *ch
 	}
 	var merged bytes.Buffer
 	var stderr console.Tail
-	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", &merged, &stderr
-	cmd.Env = []string{"GIT_DIR=" + os.DevNull, "GIT_CONFIG_NOSYSTEM=1", "PATH=" + b.options.Programs.Getenv("PATH"), "LD_LIBRARY_PATH=" + b.options.Programs.Getenv("LD_LIBRARY_PATH")}
+	cmd.Stdout, cmd.Stderr = &merged, &stderr
 	err = cmd.Run()
 	switch code := cmd.ProcessState.ExitCode(); {
 	case errors.Is(err, exec.ErrNotFound):
@@ -158,7 +158,7 @@ func (t *texts) add(text []byte) (*changes.Version, error) {
 	if err != nil {
 		return nil, err
 	}
-	v, err := versionOf(0, io.TeeReader(bytes.NewReader(text), t.file))
+	v, err := changes.VersionOf(0, io.TeeReader(bytes.NewReader(text), t.file))
 	if err != nil {
 		return nil, err
 	}

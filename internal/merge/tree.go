@@ -1,7 +1,6 @@
 package merge
 
 import (
-	"crypto/sha256"
 	"errors"
 	"hash/maphash"
 	"io"
@@ -9,7 +8,6 @@ import (
 	"os"
 	"path"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -157,7 +155,7 @@ func (t *tree) read(name string) (*entry, *changes.Version, error) {
 		return e, nil, err
 	}
 	defer content.Close()
-	v, err := versionOf(e.mode(), content)
+	v, err := changes.VersionOf(e.mode(), content)
 	return e, v, err
 }
 
@@ -173,19 +171,6 @@ func (t *tree) content(name string, mode fs.FileMode) (io.ReadCloser, error) {
 	})
 	return io.NopCloser(strings.NewReader(string(target[:max(n, 0)]))), err
 }
-
-var hashBuffers = sync.Pool{New: func() any { return new([chunk]byte) }}
-
-func versionOf(mode fs.FileMode, content io.Reader) (*changes.Version, error) {
-	buf := hashBuffers.Get().(*[chunk]byte)
-	defer hashBuffers.Put(buf)
-	sum := sha256.New()
-	size, err := io.CopyBuffer(sum, readerFunc(content.Read), buf[:]) // a file's WriteTo would make a buffer of its own
-	return &changes.Version{Mode: mode, Size: size, Hash: changes.Hash(sum.Sum(nil))}, err
-}
-
-// same reports whether two versions are equal, or both absent.
-func same(a, b *changes.Version) bool { return a == b || a != nil && b != nil && *a == *b }
 
 func (t *tree) rename(from, to string) error { return t.between("rename", from, to, unix.Renameat) }
 

@@ -58,11 +58,11 @@ func (s *Sync) follow(w *worktree) (left []string, err error) {
 	}
 	defer top.Close()
 	old := map[string]string{}
-	err = s.checkOut(w, before, wanted, func(files dir, name string) { old[name] = digest(files, name) })
+	err = s.checkOut(w, before, wanted, func(files dir, name string) { old[name] = fingerprint(files, name) })
 	if err == nil {
 		err = s.checkOut(w, after, wanted, func(files dir, name string) {
 			parent := filepath.Join(w.Top, path.Dir(name))
-			if now := digest(top, name); now != digest(files, name) &&
+			if now := fingerprint(top, name); now != fingerprint(files, name) &&
 				(foreign[name] || now != old[name] || paths.Real(parent) != parent || place(top, files, name) != nil) {
 				left = append(left, name)
 			}
@@ -109,8 +109,8 @@ func (s *Sync) checkOut(w *worktree, index hostgit.Index, wanted map[string]stri
 	return nil
 }
 
-// digest tells files apart as git does. It is empty if there is none.
-func digest(d dir, name string) string {
+// fingerprint tells files apart as git does. It is empty if there is none.
+func fingerprint(d dir, name string) string {
 	if target, err := d.Readlink(name); err == nil {
 		return "link " + target
 	}

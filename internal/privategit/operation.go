@@ -19,7 +19,7 @@ func readOperation(from *side, worktree string) (values, error) {
 	files, left := values{}, int64(budget)
 	add := func(name string) error {
 		text, err := from.read(name, left)
-		files[strings.TrimPrefix(name, worktree+"/")], left = present+text, left-int64(len(text))
+		files[strings.TrimPrefix(name, worktree+"/")], left = existsMark+text, left-int64(len(text))
 		return err
 	}
 	for _, top := range operationNames {
@@ -46,12 +46,12 @@ func readOperation(from *side, worktree string) (values, error) {
 	return files, nil
 }
 
-const present = "+"
+const existsMark = "+"
 
 // writeOperation brings the files in a work tree's directory from one state to another.
 func writeOperation(d dir, worktree string, from, to values) error {
 	for _, name := range differing(from, to) {
-		if content, exists := strings.CutPrefix(to[name], present); !exists {
+		if content, exists := strings.CutPrefix(to[name], existsMark); !exists {
 			_ = d.Remove(path.Join(worktree, name))
 			if parent := path.Dir(name); parent != "." {
 				_ = d.Remove(path.Join(worktree, parent)) // once it is empty
@@ -105,15 +105,15 @@ func checkedOperation(files, known values) (checked values, commands []string) {
 		} else if !hasRule {
 			continue
 		}
-		allowed, kept := regexp.MustCompile(`^(`+rule+`)?\s*$`), []string{present}
-		for line := range strings.Lines(content[len(present):]) {
-			if allowed.MatchString(line) || strings.Contains("\n"+strings.TrimPrefix(known[name], present), "\n"+strings.TrimSuffix(line, "\n")+"\n") {
+		allowed, kept := regexp.MustCompile(`^(`+rule+`)?\s*$`), []string{existsMark}
+		for line := range strings.Lines(content[len(existsMark):]) {
+			if allowed.MatchString(line) || strings.Contains("\n"+strings.TrimPrefix(known[name], existsMark), "\n"+strings.TrimSuffix(line, "\n")+"\n") {
 				kept = append(kept, line)
 			} else if base == "git-rebase-todo" {
 				commands = append(commands, strings.TrimSpace(line))
 			}
 		}
-		if len(kept) > 1 || rule == todoLine || content == present {
+		if len(kept) > 1 || rule == todoLine || content == existsMark {
 			checked[name] = strings.Join(kept, "")
 		}
 	}
@@ -124,7 +124,7 @@ func checkedOperation(files, known values) (checked values, commands []string) {
 func (r *Repository) namedIDs(files values) (ids []string) {
 	for name, content := range files {
 		if slices.Contains([]string{"MERGE_HEAD", "amend", "autostash", "head", "onto", "orig-head", "stopped-sha", "git-rebase-todo", "todo"}, path.Base(name)) {
-			for line := range strings.Lines(content[len(present):]) {
+			for line := range strings.Lines(content[len(existsMark):]) {
 				words := strings.Fields(line)
 				if i := slices.IndexFunc(words[:min(len(words), 3)], r.isID); i >= 0 && words[0] != "#" {
 					ids = append(ids, words[i])

@@ -5,7 +5,6 @@
 package privategit
 
 import (
-	"path/filepath"
 	"strings"
 
 	"github.com/agent-container/agent-container/internal/hostgit"
@@ -108,9 +107,7 @@ func (r *Repository) needed() Access {
 	return Writable
 }
 
-func (r *Repository) objects() hostgit.Objects {
-	return hostgit.Objects{Dir: filepath.Join(r.Common, objectsDir), SHA256: hostgit.Last(r.Settings, "extensions.objectformat") == "sha256"}
-}
+func (r *Repository) objects() hostgit.Objects { return hostgit.ObjectsOf(r.Common, r.Settings) }
 
 // isPartial reports whether the repository may lack objects that a remote has promised.
 func (r *Repository) isPartial() bool {

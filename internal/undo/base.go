@@ -23,12 +23,7 @@ type root struct {
 }
 
 // key turns a path in the root into one from the top of its work tree.
-func (r root) key(path string) string {
-	if path == "." {
-		return r.Prefix
-	}
-	return changes.Join(r.Prefix, path)
-}
+func (r root) key(path string) string { return changes.Join(r.Prefix, path) }
 
 func (r root) relativeTo(dir, path string) string {
 	relative, _ := filepath.Rel(dir, filepath.Join(r.Path, path)) // both are absolute

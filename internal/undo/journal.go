@@ -56,8 +56,8 @@ func readJournal(file string, each func(part)) (last part, err error) {
 	return last, err
 }
 
-// join adds a part to a list that has one for each root.
-func join(whole []part, next part) []part {
+// appendPart adds a part to a list that has one for each root.
+func appendPart(whole []part, next part) []part {
 	if len(whole) == 0 || whole[len(whole)-1].Root.Path != next.Root.Path {
 		return append(whole, next)
 	}
@@ -71,7 +71,7 @@ func changesOf(run *runs.Run) (whole []part, err error) {
 	if run.InPlace == nil {
 		return nil, errNotRecorded(run)
 	}
-	_, err = readJournal(placeOf(run).own(changesSuffix), func(next part) { whole = join(whole, next) })
+	_, err = readJournal(placeOf(run).own(changesSuffix), func(next part) { whole = appendPart(whole, next) })
 	switch {
 	case !errors.Is(err, fs.ErrNotExist):
 		return whole, err

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/agent-container/agent-container/config"
@@ -55,8 +53,7 @@ func (s *survey) addRepository(key, top string) {
 	}
 	s.conversions.add(key, strings.Join(attributes, "\n"))
 	s.conversions.lineEndings = s.conversions.lineEndings || hostgit.IsOn(settings, "core.autocrlf")
-	repo := &repository{key: key, gitDir: gitDir, writable: writable}
-	repo.objects = hostgit.Objects{Dir: filepath.Join(common, "objects"), SHA256: hostgit.Last(settings, "extensions.objectformat") == "sha256"}
+	repo := &repository{key: key, gitDir: gitDir, objects: hostgit.ObjectsOf(common, settings), writable: writable}
 	if s.Root.Objects == nil {
 		s.Root.Objects = map[string]hostgit.Objects{}
 	}
@@ -131,57 +128,4 @@ func (r root) objectsOf(path string) (around []hostgit.Objects) {
 		}
 	}
 	return around
-}
-
-// conversions is what attributes say about files that differ from their blobs. It errs towards too many, which only costs reading them.
-type conversions struct {
-	lineEndings bool
-	lines       []attributeLine
-}
-
-type attributeLine struct {
-	dir, pattern string
-	names        []string
-}
-
-func (c *conversions) add(dir, text string) {
-	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
-		fields := strings.Fields(line)
-		if len(fields) < 2 || fields[0][0] == '#' {
-			continue
-		}
-		parsed := attributeLine{dir: dir, pattern: fields[0]}
-		if parsed.pattern[0] == '"' { // not worth unquoting
-			parsed.pattern = "*"
-		}
-		for _, field := range fields[1:] {
-			name, _, _ := strings.Cut(field, "=")
-			parsed.names = append(parsed.names, name)
-			c.lineEndings = c.lineEndings || name == "text" || name == "eol" || name == "crlf"
-		}
-		c.lines = append(c.lines, parsed)
-	}
-}
-
-// filtered returns rules that exclude every path with a filter, an ident or an encoding.
-func (c *conversions) filtered() gitignore.Rules {
-	converting := map[string]bool{"filter": true, "ident": true, "working-tree-encoding": true}
-	converts := func(line attributeLine) bool {
-		return slices.ContainsFunc(line.names, func(name string) bool { return converting[name] })
-	}
-	for known := 0; known < len(converting); { // a macro may use another
-		known = len(converting)
-		for _, line := range c.lines {
-			if macro, is := strings.CutPrefix(line.pattern, "[attr]"); is && converts(line) {
-				converting[macro] = true
-			}
-		}
-	}
-	rules := gitignore.Rules{Files: map[string]string{}, Repositories: map[string]gitignore.Repository{".": {FoldCase: true}}}
-	for _, line := range c.lines {
-		if converts(line) && line.pattern[0] != '!' && !strings.HasPrefix(line.pattern, "[attr]") {
-			rules.Files[line.dir] += line.pattern + "\n"
-		}
-	}
-	return rules
 }

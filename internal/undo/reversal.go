@@ -3,7 +3,6 @@ package undo
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"io"
 	"io/fs"
@@ -142,7 +141,7 @@ func (r *reversal) is(path string, now, want *state) bool {
 		return false
 	}
 	if !now.hasHash() {
-		if version, _ := r.read(path, now, hasher{}); version != nil {
+		if version, _ := r.read(path, now, changes.VersionOf); version != nil {
 			now.Hash = version.Hash
 		}
 	}
@@ -162,11 +161,11 @@ func (r *reversal) keep(path string, now *state) (reason string, err error) {
 	if now.Mode&0o400 == 0 && !r.unlockFile(path, now) {
 		return "", nil
 	}
-	var to storer = hasher{}
+	take := changes.VersionOf
 	if u.writer != nil {
-		to = u.writer
+		take = u.writer.Store
 	}
-	version, err := r.read(path, now, to)
+	version, err := r.read(path, now, take)
 	switch {
 	case err != nil:
 		return "", u.explainUnkept(err)
@@ -178,7 +177,7 @@ func (r *reversal) keep(path string, now *state) (reason string, err error) {
 }
 
 // read returns nil unless the file can be opened, and still has its stamp.
-func (r *reversal) read(path string, now *state, to storer) (*changes.Version, error) {
+func (r *reversal) read(path string, now *state, take func(fs.FileMode, io.Reader) (*changes.Version, error)) (*changes.Version, error) {
 	file, err := r.cursor.Open(path)
 	if err != nil {
 		return nil, nil // the caller names the file
@@ -187,16 +186,7 @@ func (r *reversal) read(path string, now *state, to storer) (*changes.Version, e
 	if file.Info.Stamp != now.Stamp {
 		return nil, nil
 	}
-	return to.Store(now.Mode, io.LimitReader(file, now.Size+1)) // the limit lets Copy take a small buffer
-}
-
-// hasher is a storer that keeps nothing.
-type hasher struct{}
-
-func (hasher) Store(mode fs.FileMode, content io.Reader) (*changes.Version, error) {
-	sum := sha256.New()
-	size, err := io.Copy(sum, content)
-	return &changes.Version{Mode: mode, Size: size, Hash: changes.Hash(sum.Sum(nil))}, err
+	return take(now.Mode, file)
 }
 
 // plan has merge work out the files' steps, and drops those that something newer stands in the way of.

@@ -58,7 +58,7 @@ func rebase(later *changes.Set, applied *runs.Run, dir string) (_ *changes.Set, 
 	var list []changes.Change
 	for _, path := range slices.Sorted(maps.Keys(byPath)) {
 		change := byPath[path]
-		if change.Before == change.After || change.Before != nil && change.After != nil && *change.Before == *change.After {
+		if changes.Same(change.Before, change.After) {
 			continue
 		}
 		if err := errors.Join(copyContent(writer, change.Before, later, earlier), copyContent(writer, change.After, later, earlier)); err != nil {

@@ -110,7 +110,7 @@ func readBase(dir string, state *baseState, files ...*changes.Record) error {
 // isGit ignores case, as git does when it refuses such a path.
 func isGit(name string) bool { return strings.EqualFold(name, ".git") }
 
-func inGit(path string) bool {
+func endsInGit(path string) bool {
 	_, name := changes.Split(path)
 	return isGit(name)
 }

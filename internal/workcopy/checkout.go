@@ -156,7 +156,7 @@ func (p *placer) findSources(ctx context.Context, live changes.PathSet) *changes
 	}
 	sources := p.project.Walk(ctx, changes.WalkOptions{
 		Start: slices.Collect(maps.Keys(parents)),
-		Skip:  func(path string) bool { return !live.Covers(path) || inGit(path) },
+		Skip:  func(path string) bool { return !live.Covers(path) || endsInGit(path) },
 	})
 	p.missing = append(p.missing, stillThere(sources.Uncovered)...)
 	sources.Uncovered = nil

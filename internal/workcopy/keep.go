@@ -2,13 +2,11 @@ package workcopy
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"slices"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -126,7 +124,7 @@ func (k *keeper) keep(ctx context.Context, change *changes.Change) error {
 		if err := k.keepAfter(ctx, change); err != nil {
 			return err
 		}
-		if unchanged(change) {
+		if changes.Same(change.Before, change.After) {
 			return errUnchanged
 		}
 		k.used.Bytes += k.writer.Cost(change.After.Hash)
@@ -137,8 +135,6 @@ func (k *keeper) keep(ctx context.Context, change *changes.Change) error {
 	}
 	return nil
 }
-
-func unchanged(c *changes.Change) bool { return c.Before != nil && *c.Before == *c.After }
 
 // hashLiveBefore leaves the hash zero unless the project's file is still the one that the agent was given.
 func (k *keeper) hashLiveBefore(ctx context.Context, change *changes.Change) error {
@@ -162,7 +158,7 @@ func (k *keeper) hashLiveBefore(ctx context.Context, change *changes.Change) err
 
 func (k *keeper) keepAfter(ctx context.Context, change *changes.Change) error {
 	settled := func() bool {
-		return change.After.Hash != changes.Hash{} && (unchanged(change) || k.writer.Has(change.After.Hash))
+		return change.After.Hash != changes.Hash{} && (changes.Same(change.Before, change.After) || k.writer.Has(change.After.Hash))
 	}
 	// A write through mmap need not change a file's times, so the final capture reads it again.
 	if !k.final && settled() {
@@ -179,8 +175,8 @@ func (k *keeper) keepAfter(ctx context.Context, change *changes.Change) error {
 	// Where the content is likely known, a hash costs less than a copy, and needs no room.
 	known := settled() || change.Before != nil && change.Before.Size == file.Size()
 	if known {
-		version := &changes.Version{Mode: file.Info.Mode}
-		if version.Hash, version.Size, err = hashOf(ctx, file); err != nil {
+		version, err := changes.VersionOf(file.Info.Mode, changes.UntilDone(ctx, file))
+		if err != nil {
 			return err
 		}
 		change.After = version
@@ -264,19 +260,9 @@ func hashPath(ctx context.Context, cursor *changes.Cursor, path string) (changes
 		return changes.Hash{}, err
 	}
 	defer file.Close()
-	hash, _, err := hashOf(ctx, file)
-	return hash, err
-}
-
-var hashBuffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}
-
-func hashOf(ctx context.Context, content io.Reader) (changes.Hash, int64, error) {
-	buffer := hashBuffers.Get().(*[256 << 10]byte)
-	defer hashBuffers.Put(buffer)
-	sum := sha256.New()
-	size, err := io.CopyBuffer(sum, changes.UntilDone(ctx, content), buffer[:])
+	version, err := changes.VersionOf(file.Info.Mode, changes.UntilDone(ctx, file))
 	if err != nil {
-		return changes.Hash{}, 0, err
+		return changes.Hash{}, err
 	}
-	return changes.Hash(sum.Sum(nil)), size, nil
+	return version.Hash, nil
 }

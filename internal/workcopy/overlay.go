@@ -143,7 +143,7 @@ func (c *Copy) replacedBy(ctx context.Context, now *changes.Record, upper, proje
 		return &changes.Record{}
 	}
 	return project.Walk(ctx, changes.WalkOptions{Start: start, Skip: func(path string) bool {
-		return inGit(path) || !named[path] && !hidden.Covers(path)
+		return endsInGit(path) || !named[path] && !hidden.Covers(path)
 	}})
 }
 

@@ -7,10 +7,10 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/agent-container/agent-container/config"
 	"github.com/agent-container/agent-container/internal/changes"
 	"github.com/agent-container/agent-container/internal/gitignore"
 	"github.com/agent-container/agent-container/internal/hostgit"
@@ -31,12 +31,7 @@ type ignoreRules struct {
 }
 
 // key turns a path in the project into one in the rules.
-func (r ignoreRules) key(path string) string {
-	if path == "." {
-		return r.Root
-	}
-	return changes.Join(r.Root, path)
-}
+func (r ignoreRules) key(path string) string { return changes.Join(r.Root, path) }
 
 // ruleReader collects the rules while the project is walked.
 type ruleReader struct {
@@ -90,7 +85,7 @@ func (r *ruleReader) addRepository(key, top, gitDir, trusted string) error {
 	excludesFile, foldCase, err := r.git.IgnoreSettings(trusted, top)
 	err = cmp.Or(listing.Wait(), err)
 	repository := gitignore.Repository{FoldCase: foldCase}
-	for _, file := range []string{excludesFile, filepath.Join(follow(gitDir, "commondir", "", gitDir), "info", "exclude")} {
+	for _, file := range []string{excludesFile, filepath.Join(cmp.Or(config.PathInFile(gitDir, "commondir", ""), gitDir), "info", "exclude")} {
 		text, _ := textfile.Read(file, ignoreLimit) // git, too, goes on without it
 		repository.Excludes = append(repository.Excludes, text)
 	}
@@ -108,7 +103,7 @@ func (r *ruleReader) addRepository(key, top, gitDir, trusted string) error {
 // addNested reads a repository inside the project. An agent may have written it, so git never sees its config.
 func (r *ruleReader) addNested(root, dir string) error {
 	top := filepath.Join(root, dir)
-	gitDir := follow(top, ".git", "gitdir:", filepath.Join(top, ".git"))
+	gitDir := config.GitDirOf(top)
 	if !paths.IsFile(filepath.Join(gitDir, "HEAD")) {
 		return nil
 	}
@@ -119,19 +114,6 @@ func (r *ruleReader) addNested(root, dir string) error {
 		return err
 	}
 	return r.addRepository(r.key(dir), top, gitDir, r.emptyRepository)
-}
-
-// follow returns the path that a file in dir names, or otherwise if there is no such file.
-func follow(dir, name, prefix, otherwise string) string {
-	text, err := textfile.Read(filepath.Join(dir, name), textfile.MiB)
-	if err != nil {
-		return otherwise
-	}
-	target := strings.TrimSpace(strings.TrimPrefix(text, prefix))
-	if filepath.IsAbs(target) {
-		return target
-	}
-	return filepath.Join(dir, target)
 }
 
 // finish keeps only the tracked paths that make a difference.
