@@ -36,11 +36,10 @@ func planGit(request Request, repos repositories, links paths.Links) (out additi
 func removeGit(hostImage bool, links paths.Links) (out additions) {
 	const usual = "/usr/bin/git"
 	script := out.generate("bin/git", "#!/bin/sh\necho 'git is switched off in this sandbox (--git hidden)' >&2\nexit 127\n")
-	out.searchFirst("PATH", insideFiles+"/bin")
 	if !hostImage || paths.Exists(usual) && links.Real(usual) == usual {
 		out.mountOwn(backend.Mount{Source: script, Target: usual, ReadOnly: true, Reason: "git hidden"})
 	}
-	return out
+	return combine(out, ownProgramsFirst())
 }
 
 // restrictGit hides the repositories or else protects what leads to them. gitPlanner decides how each is shown.

@@ -14,7 +14,6 @@ import (
 	"github.com/agent-container/agent-container/internal/hostgit"
 	"github.com/agent-container/agent-container/internal/paths"
 	"github.com/agent-container/agent-container/internal/textfile"
-	"github.com/agent-container/agent-container/internal/wire"
 )
 
 // systemConfig gives every repository inside, new ones too, the user's identity and the other settings that are theirs.
@@ -146,9 +145,6 @@ func refuseGitWrites() (out additions) {
 // ownProgramsFirst has the generated programs found before the image's.
 func ownProgramsFirst() (out additions) {
 	out.searchFirst("PATH", insideFiles+"/bin")
-	// Some agents run each command in a login shell, whose profile resets PATH.
-	out.generate("bash-env", fmt.Sprintf(`[ -z "${%[1]s-}" ] || . "$%[1]s"`+"\n"+`case ":$PATH:" in *:%[2]s:*) ;; *) PATH=%[2]s:$PATH ;; esac`+"\n", wire.ImageBashEnv, insideFiles+"/bin"))
-	out.set("BASH_ENV", literal(insideFiles+"/bash-env"))
 	return out
 }
 
