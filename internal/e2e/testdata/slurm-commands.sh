@@ -57,7 +57,7 @@ held=$(sbatch --parsable --comment 'the last' held)
 
 cat >job <<'END'
 #!/bin/bash -u
-#SBATCH -n 2 --mem-per-cpu 500 -o out-%x-%3a-%%.txt -e err-%a.txt -i input
+#SBATCH -N 1 -n 2 --mem-per-cpu 500 -o out-%x-%3a-%%.txt -e err-%a.txt -i input
 read -r line
 echo "$line [$1] [$2] $GIVEN $KEPT ${PWD##*/} $(umask) $(exported)"
 echo "$SLURM_JOB_NAME $SLURM_NTASKS $SLURM_MEM_PER_CPU $SLURM_ARRAY_TASK_COUNT $SLURM_JOB_PARTITION ${SLURM_SUBMIT_DIR##*/}"
