@@ -117,3 +117,16 @@ squeue -t all -o %j; sacct -a -o jobname%30; scontrol show job; scancel -u $USER
 	result.Says("earlier\n", "JobName=earlier", "cancelled "+own).Omits("ACCEPTED", "-own", "agent-container/runs")
 	w.Host("squeue -h -o %r -j " + users + "," + neighbours).OK().Prints("JobHeldUser\nJobHeldUser\n")
 }
+
+func jobStopsIfALinkHasMoved(w *lab.World) {
+	w.Write(w.Outside+"/listed/file", "listed\n")
+	w.Write(w.Outside+"/other/file", "other\n")
+	w.Host(`ln -s listed "$1"/link`, w.Outside).OK()
+	read := " --wrap 'cat " + w.Outside + "/link/file'"
+	inside(w, "sbatch -W -o before"+read+"; sbatch -H -o after"+read, "--rw-dir", ".", "--ro-dir", w.Outside+"/link").OK()
+	w.Host(`ln -sfn other "$1"/link; scontrol release $2`, w.Outside, submittedRuns(w)[0].Job).OK()
+	awaitJobs(w)
+	w.Run("logs", submittedRuns(w)[0].ID).OK().Says("leads somewhere else")
+	w.Expect("before", "listed\n")
+	w.ExpectNo("after")
+}

@@ -36,6 +36,7 @@ func TestJobs(t *testing.T) {
 	start("outliving", last, jobsOutliveTheirRun)
 	start("polling", first, pollingSparesTheScheduler)
 	start("contained", lab.Engines, jobsAreContained)
+	start("moved link", first, jobStopsIfALinkHasMoved)
 	start("caps", first, capsHold)
 	start("other jobs", first, otherJobsAreOutOfReach)
 }
