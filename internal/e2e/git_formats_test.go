@@ -74,3 +74,12 @@ func TestGitRebaseKeepsItsCommentsAndOptions(t *testing.T) {
 	w.Sh(`git rebase -q --rerere-autoupdate side; echo '; a note' >> .git/rebase-merge/git-rebase-todo`, "--git", "write").OK().Omits("taken out")
 	w.Host("cat .git/rebase-merge/allow_rerere_autoupdate").OK().Prints("--rerere-autoupdate\n")
 }
+
+func TestGitHooksPathThatIsOptional(t *testing.T) {
+	w := on(t, "apptainer")
+	w.Write("checks/pre-commit", "mine\n")
+	w.Repo()
+	w.Host("git config core.hooksPath ':(optional)checks'").OK()
+	w.Sh("touch free; ! echo planted > checks/pre-commit").OK()
+	w.Expect("checks/pre-commit", "mine\n")
+}

@@ -64,12 +64,16 @@ func (g Git) Parse(text string) ([]Setting, error) {
 	return parse(output), err
 }
 
+var pathKeys = []string{"core.hookspath", "core.fsmonitor", "core.excludesfile", "core.attributesfile"}
+
 func parse(output string) (settings []Setting) {
 	for pair := range slices.Chunk(strings.Split(output, "\x00"), 2) {
 		if len(pair) == 2 {
 			key, value, hasValue := strings.Cut(pair[1], "\n")
 			if !hasValue {
 				value = "true"
+			} else if slices.Contains(pathKeys, key) {
+				value = strings.TrimPrefix(value, ":(optional)") // the file may be missing now, and be made later
 			}
 			settings = append(settings, Setting{File: strings.TrimPrefix(pair[0], "file:"), Key: key, Value: value})
 		}

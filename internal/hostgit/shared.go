@@ -22,7 +22,7 @@ var sharedKeys = strings.Fields(`
 	remote.annex-uuid remote.annex-ignore`)
 
 // unsharedKeys are the exceptions in those sections.
-var unsharedKeys = []string{"init.templatedir", "init.defaultrefformat", "lfs.storage"}
+var unsharedKeys = []string{"init.templatedir", "init.defaultrefformat", "init.defaultsubmodulepathconfig", "lfs.storage"}
 
 // SecretWords are in the names of settings that hold credentials.
 var SecretWords = []string{"token", "pass", "secret", "credential", "apikey", "header"}

@@ -17,7 +17,7 @@ type conversion struct {
 	// filtered files change in ways that only git can tell.
 	filtered bool
 	// Line endings are converted always for text, never for binary, and otherwise by git's guess.
-	text, binary bool
+	text, binary, guessed bool
 }
 
 // writeBlobs stores the contents as `git add` would, and sets the entries' ids.
@@ -46,7 +46,7 @@ func (r Repository) writeBlobs(ctx context.Context, set *changes.Set, entries []
 }
 
 func (r Repository) conversions(ctx context.Context, entries []*indexEntry) ([]conversion, error) {
-	attributes := []string{"text", "filter", "ident", "working-tree-encoding"}
+	attributes := []string{"text", "eol", "filter", "ident", "working-tree-encoding"}
 	const fields = 3 // path, attribute, value
 	conversions, n := make([]conversion, len(entries)), 0
 	err := r.stream(ctx, func(w io.Writer) error {
@@ -60,7 +60,9 @@ func (r Repository) conversions(ctx context.Context, entries []*indexEntry) ([]c
 		switch n++; {
 		case n%fields != 0:
 		case attribute == "text":
-			c.text, c.binary = value == "set", value == "unset"
+			c.text, c.binary, c.guessed = value == "set", value == "unset", value == "auto"
+		case attribute == "eol": // which implies text
+			c.text = c.text || !c.guessed && (value == "lf" || value == "crlf")
 		case value != "unspecified" && value != "unset":
 			c.filtered = true
 		}

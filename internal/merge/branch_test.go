@@ -57,13 +57,13 @@ func (p *project) prints(script, want string) {
 
 func TestBranchHoldsWhatGitAddWould(t *testing.T) {
 	base := files{
-		"dos": text("a\r\n"), "gone": text("1"), "file": text("1"), "dir/f": text("1"), "secret.up": text("a\n"),
+		"dos": text("a\r\n"), "x.auto": text("a\r\n"), "gone": text("1"), "file": text("1"), "dir/f": text("1"), "secret.up": text("a\n"),
 		"clean": withMode(0o755, "#!/bin/sh\ntr a-z A-Z\n"),
 	}
-	attributes := files{".gitattributes": text("* text=auto\n*.up filter=upper\n*.raw -text\n*.txt text\n")}
+	attributes := files{".gitattributes": text("* text=auto\n*.up filter=upper\n*.raw -text\n*.txt text\n*.sh !text eol=lf\n*.auto eol=lf\n")}
 	edits := files{
 		"dos": text("a\r\nb\r\n"), "unix": text("a\r\n"), "x.raw": text("a\r\n"), "x.txt": text("\x00\r\n"), "gone": gone, "file": gone, "file/f": withMode(0o700, "2"), "dir/f": gone,
-		"dir": link("file"), "secret.up": text("b\n"), "caf\xe9\n": text("\x00\r\n"),
+		"x.sh": text("\x00\r\n"), "x.auto": text("b\r\n"), "dir": link("file"), "secret.up": text("b\n"), "caf\xe9\n": text("\x00\r\n"),
 	}
 	for _, format := range []string{"sha1", "sha256"} {
 		p := newProject(t, base, "rm -rf .git; git init -q --object-format="+format+"; git add -A; git config filter.upper.clean ./clean;")
