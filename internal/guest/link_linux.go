@@ -15,9 +15,7 @@ type link struct {
 	wire.Streams
 	orders *gob.Decoder
 	output sync.WaitGroup // the copies to Out and Err
-
-	sending sync.Mutex
-	events  *gob.Encoder
+	events *wire.Sender
 }
 
 func acceptLink(session *yamux.Session) (*link, error) {
@@ -25,14 +23,10 @@ func acceptLink(session *yamux.Session) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &link{Streams: streams, orders: gob.NewDecoder(streams.Control), events: gob.NewEncoder(streams.Control)}, nil
+	return &link{Streams: streams, orders: gob.NewDecoder(streams.Control), events: wire.NewSender(streams.Control)}, nil
 }
 
-func (l *link) send(event wire.Event) {
-	l.sending.Lock()
-	defer l.sending.Unlock()
-	_ = l.events.Encode(event) // if the stream has ended, so does the command
-}
+func (l *link) send(event wire.Event) { l.events.Send(event) }
 
 // failure is an error that the launcher tells from others.
 type failure wire.Event

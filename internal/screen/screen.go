@@ -50,7 +50,8 @@ func (s *Screen) Write(data []byte) (int, error) {
 		text = s.transcript.add(text, token)
 		if s.viewer != nil {
 			s.viewer.queue(token)
-		} else if answer, asked := answers[string(token)]; asked {
+		}
+		if answer, asked := answers[string(token)]; asked && (s.viewer == nil || s.viewer.next.Fresh) { // a replay has no questions
 			select {
 			case s.keys <- []byte(answer):
 			default:

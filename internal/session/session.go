@@ -12,7 +12,6 @@ import (
 	"net"
 	"regexp"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -64,13 +63,12 @@ type Session struct {
 	// Unmediated, once the sandbox has started, says why programs that ignore proxies have no network, if that is so.
 	Unmediated string
 
-	mux     *yamux.Session
-	sending sync.Mutex
-	orders  *gob.Encoder
-	events  chan wire.Event
-	ports   publisher
-	added   additions
-	tty     *terminal
+	mux    *yamux.Session
+	orders *wire.Sender
+	events chan wire.Event
+	ports  publisher
+	added  additions
+	tty    *terminal
 	// interrupted is set once the command has been sent a signal that usually ends it, and terminating once it must end.
 	interrupted, terminating bool
 }
@@ -169,7 +167,7 @@ func (s *Session) drive(ctx context.Context) (int, error) {
 func (s *Session) openStreams() (wire.Streams, error) {
 	streams, err := wire.NewStreams(s.mux.Open)
 	if err == nil {
-		s.orders, s.events = gob.NewEncoder(streams.Control), make(chan wire.Event)
+		s.orders, s.events = wire.NewSender(streams.Control), make(chan wire.Event)
 		go s.readEvents(streams.Control)
 	}
 	return streams, err
@@ -198,11 +196,7 @@ func (s *Session) runCommand(ctx context.Context, streams wire.Streams, command 
 	return code, cmp.Or(err, s.awaitOutput(ctx, signals, drained))
 }
 
-func (s *Session) send(message any) {
-	s.sending.Lock()
-	defer s.sending.Unlock()
-	_ = s.orders.Encode(message) // a lost stream shows as the end of events
-}
+func (s *Session) send(message any) { s.orders.Send(message) }
 
 func (s *Session) readEvents(control net.Conn) {
 	defer close(s.events)

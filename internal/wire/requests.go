@@ -1,11 +1,14 @@
 package wire
 
 import (
+	"bytes"
+	"encoding/gob"
 	"encoding/json"
 	"errors"
 	"io"
 	"math"
 	"net"
+	"sync"
 )
 
 // Requests is the number of a launcher's stream that leads to no port. It starts with a Request, which the guest answers with a Reply.
@@ -57,4 +60,28 @@ func NewStreams(next func() (net.Conn, error)) (streams Streams, err error) {
 		}
 	}
 	return streams, err
+}
+
+// Sender sends control messages from any goroutine. Each is one write, although gob makes one for every type that it describes.
+type Sender struct {
+	mu      sync.Mutex
+	to      io.Writer
+	pending bytes.Buffer
+	encoder *gob.Encoder
+}
+
+// NewSender is for a control stream.
+func NewSender(to io.Writer) *Sender {
+	s := &Sender{to: to}
+	s.encoder = gob.NewEncoder(&s.pending)
+	return s
+}
+
+// Send reports no error, since a lost stream shows to whoever reads it.
+func (s *Sender) Send(message any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_ = s.encoder.Encode(message)
+	_, _ = s.pending.WriteTo(s.to)
+	s.pending = bytes.Buffer{} // a prompt may have made it large
 }
