@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -228,6 +229,28 @@ func TestDetachedRunEnds(t *testing.T) {
 	})
 }
 
+func TestStoppedRunsKeepTheirWork(t *testing.T) {
+	w := on(t, "apptainer")
+	w.StandIn()
+	w.Repo()
+	detached(w, "exec", "--copy", "--name", "try", "sleep", "600")
+	execIn(w, "try", "echo two > tracked").OK()
+	w.Expect("tracked", "one\n")
+	w.Run("stop", "try").OK().Says("changed 1 file(s)")
+	w.Run("apply", "try").OK()
+	w.Expect("tracked", "two\n")
+
+	// One launcher runs both tasks.
+	tasks := w.Start("batch", "run", "-j", "2", tasksFile(w, task("first", "touch partial ~/first; sleep 600"), task("second", "until [ -e go ]; do touch ~/second; sleep .05; done")))
+	lab.Eventually(t, "both run", func() bool { return w.Exists(inHome(w, "first")) && w.Exists(inHome(w, "second")) })
+	w.Run("stop", "first").OK()
+	execIn(w, "second", "(sleep 1; touch go) &").OK()
+	tasks.Result()
+	lab.Eventually(t, "the other task is done", func() bool { return strings.HasSuffix(states(w), " done") })
+	w.Run("batch", "diff").OK().Says("b/partial")
+	t.Log(w.Run("batch", "status"))
+}
+
 func TestContainmentOfLiveRun(t *testing.T) {
 	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
 		run := detached(w, "exec", "sleep", "600")
@@ -263,12 +286,10 @@ func TestContainmentOfLiveRun(t *testing.T) {
 func conversationOutlivesTerminal(w *lab.World, agent realAgent, flags string) {
 	model := withAgent(w, agent)
 	first := w.Terminal()
-	first.Type("agent-container " + agent.name + " --yolo --detach --name talk " + flags + " && agent-container attach talk")
+	first.Type("agent-container " + agent.name + " --yolo --detach --name talk " + flags)
 	w.TB.Cleanup(func() { w.Run("stop", "talk") })
-	awaitSlurm(w, "it runs", func() bool {
-		listed := storedRuns(w)
-		return len(listed) > 0 && listed[0].Status != runs.Queued
-	})
+	awaitSlurm(w, "the TUI starts with nobody attached", func() bool { return strings.Contains(w.Run("logs").Stdout, cmp.Or(agent.trust, agent.ready)) })
+	first.Type("agent-container attach talk")
 	if agent.trust != "" {
 		first.Await(agent.trust)
 		time.Sleep(time.Second) // TUIs ignore keys that were pressed before the question could be read

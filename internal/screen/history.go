@@ -40,7 +40,7 @@ func (h *history) add(token []byte) {
 func draws(sequence []byte) bool {
 	if c, ok := parseCSI(sequence); ok {
 		erasesScrollback := c.name == "J" && c.parameters == "3"
-		return len(c.name) == 1 && strings.Contains("@ABCDEFGHIJKLMPSTXZ`abdefmrsu", c.name) && !erasesScrollback
+		return len(c.name) == 1 && strings.ContainsAny(c.name, "@ABCDEFGHIJKLMPSTXZ`abdefmrsu") && !erasesScrollback
 	}
 	return len(sequence) <= 3 && strings.IndexByte("78DEM()", sequence[1]) >= 0
 }

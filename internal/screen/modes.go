@@ -109,13 +109,12 @@ func (m *modes) settings() (sequences string) {
 // reset takes a terminal out of these modes, and out of any colour, frame or scrolling region.
 func (m *modes) reset() string {
 	const pop = "\x1b[<u"
-	sequences := "\x1b[?2026l\x1b[m\x1b7\x1b[r\x1b8"
+	sequences := []string{"\x1b[?2026l\x1b[m\x1b7\x1b[r\x1b8"}
 	if m.alternate {
-		sequences += strings.Repeat(pop, len(m.keyboards[1])) + leaveAlternate
+		sequences = append(sequences, strings.Repeat(pop, len(m.keyboards[1])), leaveAlternate)
 	}
-	sequences += strings.Repeat(pop, len(m.keyboards[0]))
 	for _, changed := range m.changed {
-		sequences += changed.reset
+		sequences = append(sequences, changed.reset)
 	}
-	return sequences
+	return strings.Join(sequences, "") + strings.Repeat(pop, len(m.keyboards[0]))
 }

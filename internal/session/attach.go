@@ -13,6 +13,7 @@ import (
 	"github.com/agent-container/agent-container/internal/clipboard"
 	"github.com/agent-container/agent-container/internal/console"
 	"github.com/agent-container/agent-container/internal/screen"
+	"github.com/agent-container/agent-container/internal/wire"
 )
 
 // Attach shows a detached run's terminal on the user's, until the user or the run ends that. conn leads to screen.Serve.
@@ -29,7 +30,8 @@ func Attach(ctx context.Context, conn io.ReadWriter, con console.Console) screen
 	inputs <- screen.Input{Size: tty.size()}
 	go readKeys(con.In, inputs, left)
 	go func() {
-		for encoder := gob.NewEncoder(conn); encoder.Encode(<-inputs) == nil; {
+		for sender := wire.NewSender(conn); ; {
+			sender.Send(<-inputs)
 		}
 	}()
 	go func() {
