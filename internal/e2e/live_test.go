@@ -246,9 +246,8 @@ func TestStoppedRunsKeepTheirWork(t *testing.T) {
 	w.Run("stop", "first").OK()
 	execIn(w, "second", "(sleep 1; touch go) &").OK()
 	tasks.Result()
-	lab.Eventually(t, "the other task is done", func() bool { return strings.HasSuffix(states(w), " done") })
+	lab.Eventually(t, "the other task is done", func() bool { return states(w) == "failed done" })
 	w.Run("batch", "diff").OK().Says("b/partial")
-	t.Log(w.Run("batch", "status"))
 }
 
 func TestContainmentOfLiveRun(t *testing.T) {
