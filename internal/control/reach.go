@@ -29,7 +29,7 @@ const (
 	greeting = "agent-container is connected\n"
 )
 
-// Client reaches runs from this machine.
+// Client reaches runs from this machine. With no Programs, it reaches only those on this node.
 type Client struct {
 	Host     host.Facts
 	Programs host.Programs

@@ -26,7 +26,8 @@ func (g *guest) serveStream(number uint16, stream net.Conn) {
 	var reply wire.Reply
 	switch {
 	case request.Exec:
-		defer g.serveExec(stream)
+		g.serveExec(stream)
+		return
 	case request.Listen != 0:
 		if listener, _, err := open(wire.Listener{Port: request.Listen}); err != nil {
 			reply.Error = err.Error()

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/agent-container/agent-container/internal/console"
@@ -130,6 +131,9 @@ func Run(ctx context.Context, ready prepare.Ready, record *runs.Run, terminal *c
 	debug.SetMemoryLimit(56 << 20) // soft: under many connections or files, collect sooner rather than grow
 	facts, con := ready.Approved.Host(), ready.Runtime.Engine.Options.Console
 	record.Status, record.Node, record.Job = runs.Running, cmp.Or(facts.Env["SLURMD_NODENAME"], host.Node()), facts.Env["SLURM_JOB_ID"]
+	if record.Detached { // it may idle for days, and allocates too little to collect what its start has left
+		defer time.AfterFunc(10*time.Second, debug.FreeOSMemory).Stop()
+	}
 	record.Control = controlOf(ready, record)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

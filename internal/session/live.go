@@ -40,28 +40,30 @@ func (s *Session) serve(number uint16, conn net.Conn) {
 	}
 }
 
-// request returns the stream, which the caller closes unless there is an error.
-func (s *Session) request(request wire.Request) (stream net.Conn, reply wire.Reply, err error) {
+func (s *Session) request(request wire.Request) (reply wire.Reply, err error) {
 	const patience = 10 * time.Second
-	if stream, err = wire.Open(s.mux, wire.Requests); err != nil {
-		return nil, reply, ErrEnded
+	stream, err := wire.Open(s.mux, wire.Requests)
+	if err != nil {
+		return reply, ErrEnded
 	}
+	defer stream.Close()
 	_ = stream.SetDeadline(time.Now().Add(patience))
-	if err = cmp.Or(wire.Send(stream, request), wire.Receive(stream, &reply)); err != nil {
-		err = fmt.Errorf("the sandbox does not answer: %w", err)
-	} else if reply.Error != "" {
-		err = errors.New(reply.Error)
+	if err := cmp.Or(wire.Send(stream, request), wire.Receive(stream, &reply)); err != nil {
+		return reply, fmt.Errorf("the sandbox does not answer: %w", err)
 	}
-	if _ = stream.SetDeadline(time.Time{}); err != nil {
-		_ = stream.Close()
+	if reply.Error != "" {
+		return reply, errors.New(reply.Error)
 	}
-	return stream, reply, err
+	return reply, nil
 }
 
 // OpenExec returns the stream for one call of Exec.
 func (s *Session) OpenExec() (net.Conn, error) {
-	stream, _, err := s.request(wire.Request{Exec: true})
-	return stream, err
+	stream, err := wire.Open(s.mux, wire.Requests)
+	if err != nil || wire.Send(stream, wire.Request{Exec: true}) != nil {
+		return nil, ErrEnded
+	}
+	return stream, nil
 }
 
 // Listening lists the ports on which the sandbox's programs listen. On the host's network, those cannot be told from anyone else's.
@@ -69,11 +71,10 @@ func (s *Session) Listening() []uint16 {
 	if s.Spec.HostNetwork {
 		return nil
 	}
-	stream, reply, err := s.request(wire.Request{})
+	reply, err := s.request(wire.Request{})
 	if err != nil {
 		return nil
 	}
-	_ = stream.Close()
 	s.added.mu.Lock()
 	defer s.added.mu.Unlock()
 	return slices.DeleteFunc(reply.Ports, func(port uint16) bool { return slices.Contains(s.added.ownPorts, port) })
@@ -104,10 +105,10 @@ func (s *Session) AllowHostPort(ports config.Ports) error {
 	if slices.Contains(s.added.hostPorts, ports.Canonical()) {
 		return nil
 	}
-	stream, _, err := s.request(wire.Request{Listen: ports.Inside, As: uint16(len(s.Plan.Listeners) + len(s.added.hostPorts))})
+	_, err := s.request(wire.Request{Listen: ports.Inside, As: uint16(len(s.Plan.Listeners) + len(s.added.hostPorts))})
 	if err != nil {
 		return err
 	}
 	s.added.hostPorts, s.added.ownPorts = append(s.added.hostPorts, ports.Canonical()), append(s.added.ownPorts, ports.Inside)
-	return stream.Close()
+	return nil
 }

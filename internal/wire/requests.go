@@ -16,7 +16,7 @@ const Requests = 0
 
 // Request asks something of a guest whose command is running. An empty one asks which ports are listening.
 type Request struct {
-	// Exec turns the rest of the stream into a session of its own, with the four streams of a second command.
+	// Exec turns the rest of the stream into a session of its own, with the four streams of a second command. It gets no Reply.
 	Exec bool
 	// Listen opens that port inside. Its connections get the stream number As.
 	Listen, As uint16
