@@ -268,6 +268,11 @@ func TestContainmentOfLiveRun(t *testing.T) {
 			w.Host(`setpriv --reuid 54321 --regid 54321 --clear-groups sh -c "$1"`, ask).Says("Permission denied").Omits("activity")
 		}
 
+		// A project file cannot send a command to records of its own without approval.
+		w.Host(`mkdir forged; cp -a "$1" forged/runs; echo 'data_dir = "forged"' > `+projectFile, filepath.Dir(run.Dir)).OK()
+		execIn(w, run.ID, "true").Refused("keep homes and results in")
+		w.Must(os.Remove(w.Path(projectFile)))
+
 		// Seen from another login node, its launcher is on a host of another name.
 		marker := filepath.Join(run.Dir, "../open", run.ID)
 		owner, state := string(run.Owner()), w.Read(run.Dir+"/state.json")
