@@ -251,7 +251,7 @@ func TestStoppedRunsKeepTheirWork(t *testing.T) {
 }
 
 func TestContainmentOfLiveRun(t *testing.T) {
-	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
+	lab.OnEngines(t, func(_ *testing.T, w *lab.World) {
 		run := detached(w, "exec", "sleep", "600")
 		socket := string(run.Control.Socket)
 		// ask sends a request by hand, and prints the reply.
