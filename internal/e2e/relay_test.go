@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"testing"
 
 	"github.com/agent-container/agent-container/internal/lab"
 	"github.com/agent-container/agent-container/internal/wire"
@@ -122,9 +121,8 @@ func (l *link) strangerIsServed(w *lab.World) bool {
 	return err == nil
 }
 
-func TestBatchOnOfflineNodes(t *testing.T) {
-	t.Parallel()
-	w := onSlurmWith(t, "apptainer")
+func batchOnOfflineNodes(w *lab.World) {
+	t := w.TB
 	w.Run("prepare", "claude").OK()
 	model, link := withAgent(w, realAgents[1]), withOfflineNodes(w)
 	link.cutNext.Store(true)
@@ -147,22 +145,18 @@ func TestBatchOnOfflineNodes(t *testing.T) {
 	lab.Eventually(t, "the relay ends", func() bool { return len(lab.Processes("batch-relay "+w.Home)) == 0 })
 }
 
-func TestRunOnOfflineNode(t *testing.T) {
-	lab.OnEngines(t, func(t *testing.T, w *lab.World) {
-		w = onSlurmWith(t, w.Engine)
-		w.StandIn()
-		w.Sh("true").OK()
-		withOfflineNodes(w)
-		api, allowed, other := w.Serve(saying("model ")), w.Serve(saying("allowed ")), w.Serve(saying("other "))
-		w.Setenv("STANDIN_KEY=made-up-key", "STANDIN_URL="+api.URL)
-		const call = `curl -fs -H "Authorization: Bearer $STANDIN_KEY" $STANDIN_URL/models`
-		w.Run("--slurm", "-p", "until "+call+"; do sleep .2; done").Exits(1).Says("cannot be reached", "--relay")
-		w.Run("--slurm", "--relay", "--allow-host", allowed.Listener.Addr().String(), "-p", call+"; curl -fs "+allowed.URL+"; curl -fsp "+allowed.URL+"; curl -fs "+other.URL+"; true").
-			OK().Prints("model allowed allowed ").Says("--allow-host " + other.Listener.Addr().String())
-		w.Sh("true", "--slurm", "--relay", "--network", "host").Refused("--network open")
-		expectFinding(w, diagnose(w, 1, "--slurm"), "node network", "fail", "--relay")
-		report := diagnose(w, 0, "--slurm", "--relay")
-		expectFinding(w, report, "node network", "ok", "through the relay")
-		expectFinding(w, report, "node sandbox", "ok", "starts")
-	})
+func runOnOfflineNode(w *lab.World) {
+	w.Sh("true").OK()
+	withOfflineNodes(w)
+	api, allowed, other := w.Serve(saying("model ")), w.Serve(saying("allowed ")), w.Serve(saying("other "))
+	w.Setenv("STANDIN_KEY=made-up-key", "STANDIN_URL="+api.URL)
+	const call = `curl -fs -H "Authorization: Bearer $STANDIN_KEY" $STANDIN_URL/models`
+	w.Run("--slurm", "-p", "until "+call+"; do sleep .2; done").Exits(1).Says("cannot be reached", "--relay")
+	w.Run("--slurm", "--relay", "--allow-host", allowed.Listener.Addr().String(), "-p", call+"; curl -fs "+allowed.URL+"; curl -fsp "+allowed.URL+"; curl -fs "+other.URL+"; true").
+		OK().Prints("model allowed allowed ").Says("--allow-host " + other.Listener.Addr().String())
+	w.Sh("true", "--slurm", "--relay", "--network", "host").Refused("--network open")
+	expectFinding(w, diagnose(w, 1, "--slurm"), "node network", "fail", "--relay")
+	report := diagnose(w, 0, "--slurm", "--relay")
+	expectFinding(w, report, "node network", "ok", "through the relay")
+	expectFinding(w, report, "node sandbox", "ok", "starts")
 }

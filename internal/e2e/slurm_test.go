@@ -36,6 +36,8 @@ func slurmAsSitesRunIt(t *testing.T) {
 	start("copy", lab.Engines, copyOnSlurm)
 	start("killed submission", lab.Engines, killedSubmissionStaysLive)
 	start("cancel beside resume", lab.Engines, cancelBesideResume)
+	start("offline batch", lab.Engines[:1], batchOnOfflineNodes)
+	start("offline run", lab.Engines, runOnOfflineNode)
 	start("time option", lab.Engines[:1], timeFollowsTimeout)
 }
 
