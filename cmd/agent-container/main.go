@@ -39,7 +39,7 @@ func main() {
 }
 
 func exitCode(ctx context.Context, args []string, con console.Console) int {
-	code, err := dispatch(ctx, args, con)
+	code, err := dispatchQuickly(ctx, args, con)
 	if err == nil {
 		return code
 	}

@@ -53,7 +53,7 @@ func askNode(ctx context.Context, subject Subject, catalog vendors.Catalog, con 
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }()
 	file := filepath.Join(dir, "question.json")
 	if err := jsonfile.Write(file, question{Settings: approved.Store(fetcher.Runtime().Engine.Name), Agent: subject.Agent.String(), Endpoint: subject.endpoint()}); err != nil {
 		return nil, err

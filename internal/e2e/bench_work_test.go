@@ -37,11 +37,11 @@ var realWorks = []realWork{
 		w.Write(".gitignore", "*.o\n*.so\n")
 		w.Write("Makefile", "CFLAGS = -O2 -fPIC\nall.so: $(patsubst %.c,%.o,$(wildcard *.c))\n\tcc -shared -o $@ $^\n")
 		for i := range 100 {
-			source := "#include <math.h>\n#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n"
+			source := []byte("#include <math.h>\n#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n")
 			for f := range 40 {
-				source += fmt.Sprintf("double f%d_%d(int n) { double s = 0; for (int i = 0; i < n; i++) s += sin(i * %[2]d.5) + printf(\"%%d\", i); return s; }\n", i, f)
+				source = fmt.Appendf(source, "double f%d_%d(int n) { double s = 0; for (int i = 0; i < n; i++) s += sin(i * %[2]d.5) + printf(\"%%d\", i); return s; }\n", i, f)
 			}
-			w.Write(fmt.Sprintf("part%d.c", i), source)
+			w.Write(fmt.Sprintf("part%d.c", i), string(source))
 		}
 	}},
 }

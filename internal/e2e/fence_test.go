@@ -130,7 +130,7 @@ func TestStalledOrKilledMediatorOpensNothing(t *testing.T) {
 	stalled := heard()
 	w.Must(syscall.Kill(guest, syscall.SIGKILL))
 	run.Result().Refused()
-	if got := append(stalled, heard()...); len(got) > 0 || len(lab.Processes(w.Dir+"/marker")) > 0 {
+	if got := slices.Concat(stalled, heard()); len(got) > 0 || len(lab.Processes(w.Dir+"/marker")) > 0 {
 		t.Errorf("the host's services heard %q, or a process is left", got)
 	}
 }

@@ -27,15 +27,13 @@ func (g *guest) confine(setup wire.Setup) (unmediated string, err error) {
 	}
 	// A site's setting can make the engine drop the namespace with only a warning.
 	asFence := setup.Fence == wire.FilterFence || setup.Kernel == host.Kernel() && setup.HostNetwork == wire.Network()
-	err = network.Install(asFence)
-	switch {
-	case err != nil && asFence:
-		return "", fmt.Errorf("this host gives the sandbox no network namespace, and the filter cannot take its place: %w; "+
-			"run with --network host, which shares the host's network", err)
-	case err != nil:
-		return err.Error(), nil
+	if failure := network.Install(asFence); failure != nil && asFence {
+		err = fmt.Errorf("this host gives the sandbox no network namespace, and the filter cannot take its place: %w; "+
+			"run with --network host, which shares the host's network", failure)
+	} else if failure != nil {
+		unmediated = failure.Error()
 	}
-	return "", nil
+	return unmediated, err
 }
 
 // dropTracing gives up CAP_SYS_PTRACE, which a root user has under Docker. It is asked for only because

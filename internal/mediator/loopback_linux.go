@@ -74,7 +74,7 @@ func (m *Mediator) Dial(number uint16) (conn net.Conn, err error) {
 
 func (m *Mediator) dial(to netip.AddrPort) (net.Conn, error) {
 	if m.fence == nil {
-		return net.Dial("tcp", to.String())
+		return new(net.Dialer).Dial("tcp", to.String())
 	}
 	s, err := newSocket(unix.AF_INET, unix.SOCK_STREAM)
 	if err != nil {

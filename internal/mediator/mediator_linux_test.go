@@ -45,7 +45,7 @@ func launcher(uint16) (net.Conn, error) {
 }
 
 func echoes(address string) error {
-	conn, err := net.Dial("tcp", address)
+	conn, err := new(net.Dialer).Dial("tcp", address)
 	if err != nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func TestProgram(t *testing.T) {
 		}
 	}()
 	for range 50 {
-		server, err := net.Listen("tcp", "127.0.0.1:0")
+		server, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 		if err != nil {
 			t.Fatal(err)
 		}

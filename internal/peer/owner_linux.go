@@ -55,7 +55,7 @@ func identify(find lookup, client, server netip.AddrPort, onWSL func() bool) str
 func Finder() func(local, remote netip.AddrPort) uint64 {
 	nobody := netip.AddrPortFrom(netip.IPv4Unspecified(), 0)
 	find := sync.OnceValue(func() lookup {
-		known, err := net.Listen("tcp4", "127.0.0.1:0")
+		known, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 		if err != nil {
 			return readTable
 		}

@@ -43,7 +43,7 @@ func server(listener plan.Listener, g *gateway.Gateway, facts host.Facts, servic
 	switch {
 	case listener.Service == plan.SSHAgentService:
 		return func(conn net.Conn) {
-			if agent, err := net.Dial("unix", facts.Env["SSH_AUTH_SOCK"]); err == nil {
+			if agent, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: facts.Env["SSH_AUTH_SOCK"]}); err == nil {
 				wire.Join(conn, agent)
 			}
 			_ = conn.Close()

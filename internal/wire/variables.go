@@ -10,5 +10,5 @@ const (
 	PNPMStore = "PNPM_CONFIG_STORE_DIR"
 )
 
-// PNPMHome, in the home, holds the programs that pnpm and corepack install.
+// PNPMHome is where the home holds the programs that pnpm and corepack install.
 const PNPMHome = ".local/share/pnpm"
