@@ -40,12 +40,17 @@ for _ in range(1000):
     print(time.perf_counter() - began)"`
 	// holdConnections opens 500, downloads 1 MB on each, and prints the guest's peak memory in kB.
 	holdConnections = `/usr/bin/python3 -c "
-import socket
+import socket, threading
 all = [socket.create_connection(('public.test', 8080)) for _ in range(500)]
-for s in all: s.send(b'GET /1 HTTP/1.0\r\n\r\n')
-for s in all: assert len(s.makefile('rb').read()) > 1 << 20"; awk '/VmHWM/ {print $2}' /proc/1/status`
-	// timeCalls prints the seconds of work that is nearly all system calls, none of them for a network.
-	timeCalls = `bash -c 'TIMEFORMAT=%R; time { find /usr/lib /usr/share -size +1k; dd if=/dev/zero bs=512 count=500000 status=none; } >/dev/null' 2>&1 | tail -1`
+def download(s):
+    s.send(b'GET /1 HTTP/1.0\r\n\r\n')
+    while s.recv(1 << 16): pass
+threads = [threading.Thread(target=download, args=[s]) for s in all]
+for t in threads: t.start()
+for t in threads: t.join()"; awk '/VmHWM/ {print $2}' /proc/1/status`
+	// ordinaryWork reads many files and compiles one. onlyCalls is a million system calls that do next to nothing.
+	ordinaryWork = "grep -rc include /usr/include /usr/share/doc; echo '#include <regex>' | c++ -xc++ -fsyntax-only -"
+	onlyCalls    = "dd if=/dev/zero bs=1 count=500000"
 )
 
 func BenchmarkMediator(b *testing.B) {
@@ -65,7 +70,7 @@ func BenchmarkMediator(b *testing.B) {
 
 			inside, direct := median(numbersIn(w.Sh(timeConnections).OK())), median(numbersIn(campus.Host(timeConnections).OK()))
 			show(b, "a connection takes %.2f ms, direct %.2f: +%.2f ms (target 1)", 1000*inside, 1000*direct, 1000*(inside-direct))
-			var mediated, proxied, filtered, unfiltered []float64
+			var mediated, proxied []float64
 			download := func(option string) []float64 {
 				return numbersIn(w.Sh(fmt.Sprintf("curl -s %s -o /dev/null -w '%%{speed_download}' public.test:8080/1000", option)).OK())
 			}
@@ -73,10 +78,17 @@ func BenchmarkMediator(b *testing.B) {
 				mediated, proxied = append(mediated, download("--noproxy '*'")...), append(proxied, download("-p")...)
 			}
 			show(b, "download %.0f MB/s, through the proxy %.0f MB/s", median(mediated)/1e6, median(proxied)/1e6)
-			for range 15 {
-				filtered, unfiltered = append(filtered, numbersIn(w.Sh(timeCalls))...), append(unfiltered, numbersIn(w.Sh(timeCalls, "--network", "host"))...)
+			withAndWithoutFilter := func(script string) (float64, float64) {
+				var filtered, unfiltered []float64
+				for range 15 {
+					filtered = append(filtered, numbersIn(w.Run("exec", "--", "bash", "-c", timed(script)))...)
+					unfiltered = append(unfiltered, numbersIn(w.Run("exec", "--network", "host", "--", "bash", "-c", timed(script)))...)
+				}
+				return median(filtered), median(unfiltered)
 			}
-			show(b, "system calls take %.3f times as long as with no filter (target 1.02)", median(filtered)/median(unfiltered))
+			work, workAlone := withAndWithoutFilter(ordinaryWork)
+			calls, callsAlone := withAndWithoutFilter(onlyCalls)
+			show(b, "work takes %.3f times as long as with no filter (target 1.02); a system call %+.0f ns", work/workAlone, (calls-callsAlone)*1000)
 			peak, result := watchMemory(w, "exec", "--", "sh", "-c", holdConnections)
 			show(b, "500 connections: launcher %.0f MB, guest %.0f MB (target 100)", peak, numbersIn(result)[0]/1000)
 		})

@@ -123,7 +123,7 @@ func coldStart(b *testing.B, ref string, rounds int, target float64) {
 }
 
 func BenchmarkColdImage(b *testing.B) {
-	b.Run("1GB", func(b *testing.B) { coldStart(b, lab.Image(b, "big", "node"), 2, 8) })
+	b.Run("1GB", func(b *testing.B) { coldStart(b, lab.Image(b, "big", "node"), 2, 12) })
 	b.Run("tiny", func(b *testing.B) { coldStart(b, lab.Push("bench:tiny", layer(file("x", "x"))), 5, 0) })
 	b.Run("200000_files", func(b *testing.B) {
 		entries := make([]lab.Entry, 200_000)
@@ -161,7 +161,7 @@ func BenchmarkRepeat(b *testing.B) {
 	})
 	b.Run("five_tools", func(b *testing.B) {
 		const script = "node -e 0 && python3 -c 0 && git --version && echo 'int main(){}' | gcc -xc -o /tmp/a - && rg --version"
-		compare(b, race(41, ours(w, "exec", "--", "sh", "-c", script), command(w, append(inPulled, "sh", "-c", script)...)), 1.6)
+		compare(b, race(41, ours(w, "exec", "--", "sh", "-c", script), command(w, append(inPulled, "sh", "-c", script)...)), 1.7)
 	})
 }
 

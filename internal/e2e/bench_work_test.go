@@ -24,7 +24,7 @@ var realWorks = []realWork{
 	}},
 	{"npm_ci", "npm ci --offline --no-audit --cache .npm", func(w *lab.World) {
 		w.Write(".gitignore", "node_modules\n.npm\n")
-		w.Host("echo {} > package.json; npm install --no-audit --cache .npm eslint@9 typescript@5 express@4").OK()
+		w.Host("echo {} > package.json; NODE_EXTRA_CA_CERTS=$SSL_CERT_FILE npm install --no-audit --cache .npm eslint@9 typescript@5 express@4").OK()
 	}},
 	{"numpy_tests", "python -m pytest -q -p no:cacheprovider", func(w *lab.World) {
 		w.Write(".gitignore", "__pycache__\n")

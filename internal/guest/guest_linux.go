@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/debug"
 	"sync"
 
 	"github.com/hashicorp/yamux"
@@ -37,7 +38,8 @@ func serve(transport string) error {
 		return err
 	}
 	dropTracing()
-	host.WithholdDescriptors() // the stream, and whatever the user's shell left open
+	debug.SetMemoryLimit(32 << 20) // soft: under many connections, collect sooner rather than grow
+	host.WithholdDescriptors()     // the stream, and whatever the user's shell left open
 	go prefetchLibc()
 	// Caught rather than ignored, since the command would inherit an ignored signal.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGPIPE)
