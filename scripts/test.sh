@@ -8,6 +8,8 @@ enter_lab "$@"
 umask 022
 
 need_go
+# Installing leaves a core idle, so compile meanwhile.
+[ $# -gt 0 ] || { CGO_ENABLED=0 go build -trimpath -o /dev/null ./cmd/agent-container; CGO_ENABLED=1 go build -race ./...; } >/dev/null 2>&1 9>&- &
 need git git git
 need npm nodejs npm
 need tmux tmux tmux
@@ -26,7 +28,7 @@ need_workflow_managers || say "no Snakemake or submitit"
 from_conda conda-env jq || say "no conda environment"
 
 build_suite
-suite=("$LAB/e2e.test" -test.v -test.parallel 3 -test.timeout 30m)
+suite=("$LAB/e2e.test" -test.v -test.parallel 4 -test.timeout 30m)
 if [ $# -gt 0 ]; then
 	if [ -n "${LAB_AS_ROOT:-}" ]; then "${suite[@]}" "$@"; else as_user "${suite[@]}" "$@"; fi
 	exit

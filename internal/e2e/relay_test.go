@@ -20,7 +20,7 @@ import (
 // offlineNode runs a job in a network namespace whose only way out is the relay's port, which it reaches through a
 // socket of the test's. It notes the job's environment.
 const offlineNode = `#!/usr/bin/python3
-import os, socket, subprocess, sys, threading
+import contextlib, os, socket, subprocess, sys, threading
 here = os.path.dirname(sys.argv[0])
 if sys.argv[1] != "inside":
     os.execvp("unshare", ["unshare", "-Urn", sys.argv[0], "inside", str(os.getuid()), str(os.getgid())] + sys.argv[1:])
@@ -29,7 +29,9 @@ def pump(a, b):
     try:
         while data := a.recv(65536): b.sendall(data)
         b.shutdown(socket.SHUT_WR)
-    except OSError: pass
+    except OSError: # a cut must reach both ends
+        for end in a, b:
+            with contextlib.suppress(OSError): end.shutdown(socket.SHUT_RDWR)
 def serve(listener, port):
     while True:
         client, login = listener.accept()[0], socket.socket(socket.AF_UNIX)
