@@ -22,8 +22,8 @@ func TestTerminalResizesAndInterrupts(t *testing.T) {
 		terminal.Type(`echo "code $?"; stty -g | cmp - ../before && echo re-stored | tr -d -`)
 		terminal.Await("code 130\nrestored")
 
-		terminal.Type(`agent-container exec -- sh -c 'test -t 1 || echo no-$((1+1)); echo err-$((1+1)) >&2' 2>../err | cat`)
-		terminal.Await("no-2")
+		terminal.Type(`agent-container exec -- sh -c 'test -t 1 || echo no-$((1+1)); echo err-$((1+1)) >&2' 2>../err | cat; echo back-$?`)
+		terminal.Await("no-2\nback-0") // or the run would take the next line for its own input
 		terminal.Type(`agent-container exec -- sh -c 'test -t 1 && echo err-$((1+2)) >&2' 2>>../err; echo end-$?`)
 		terminal.Await("end-0")
 		w.Expect("../err", "err-2\nerr-3\n")
