@@ -126,6 +126,9 @@ func Copy(to io.Writer, from io.Reader) error {
 		} else if err != nil {
 			return err
 		}
+		if stream, ok := from.(*yamux.Stream); ok && !large {
+			stream.Shrink() // once empty, it would keep the largest buffer that it ever needed
+		}
 		if n == len(buffer) && !large {
 			select {
 			case largeSlots <- struct{}{}:
