@@ -43,7 +43,7 @@ func (r *Relay) gatewayFor(request relayRequest, network Network) *Gateway {
 // Serve carries one connection of a job's launcher, which has already been authenticated.
 func (r *Relay) Serve(conn net.Conn, network Network) {
 	var request relayRequest
-	if receive(conn, &request) != nil {
+	if wire.Receive(conn, &request) != nil {
 		_ = conn.Close()
 		return
 	}
@@ -63,7 +63,7 @@ func (r *Relay) Serve(conn net.Conn, network Network) {
 	} else if err != nil {
 		answer.Text = err.Error()
 	}
-	switch _ = send(conn, answer); {
+	switch _ = wire.Send(conn, answer); {
 	case err != nil:
 		_ = conn.Close()
 	case scheme == "":

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -29,22 +28,6 @@ type relayAnswer struct {
 	Text, Allow string
 }
 
-func send(conn net.Conn, message any) error {
-	encoded, err := json.Marshal(message)
-	if err != nil {
-		return err
-	}
-	return wire.WriteMessage(conn, encoded)
-}
-
-func receive(conn net.Conn, message any) error {
-	encoded, err := wire.ReadMessage(conn)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(encoded, message)
-}
-
 // throughRelay is the compute node's half. Only the relay can look a name up, so it judges the address.
 func (g *Gateway) throughRelay(ctx context.Context, request relayRequest) (net.Conn, error) {
 	conn, err := g.network.Relay(ctx)
@@ -54,8 +37,8 @@ func (g *Gateway) throughRelay(ctx context.Context, request relayRequest) (net.C
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	request.Hosts = g.policy().Hosts
 	var answer relayAnswer
-	if err = send(conn, request); err == nil {
-		err = receive(conn, &answer)
+	if err = wire.Send(conn, request); err == nil {
+		err = wire.Receive(conn, &answer)
 	}
 	switch {
 	case err != nil:
